@@ -1,0 +1,1 @@
+//! Chaski's CPU back end.

@@ -1,0 +1,1 @@
+//! Model files for Chaski: GGUF, safetensors, weight types and downloads.

@@ -1,0 +1,1 @@
+//! The model architectures that Chaski runs.
