@@ -1,0 +1,46 @@
+//! The unquantised types.
+
+use half::{bf16, f16, slice::HalfFloatSliceExt};
+
+use super::{Definition, Encoder, Storage};
+
+pub(super) const F32: Definition = float(
+    0,
+    4,
+    |bytes, weights| bytemuck::cast_slice_mut(weights).copy_from_slice(bytes),
+    |weights, bytes| bytes.copy_from_slice(bytemuck::cast_slice(weights)),
+);
+pub(super) const F16: Definition = float(1, 2, widen::<f16>, narrow::<f16>);
+pub(super) const BF16: Definition = float(30, 2, widen::<bf16>, narrow::<bf16>);
+
+const fn float(gguf_id: u32, bytes: usize, decode: fn(&[u8], &mut [f32]), encode: Encoder) -> Definition {
+    let storage = Storage::Float { decode };
+    Definition { gguf_id, block_weights: 1, block_bytes: bytes, storage, encoder: Some(encode) }
+}
+
+/// Stored bytes may be unaligned, so they pass through a buffer of this many numbers.
+const STAGED: usize = 256;
+
+fn widen<T: bytemuck::Pod>(bytes: &[u8], weights: &mut [f32])
+where
+    [T]: HalfFloatSliceExt,
+{
+    let mut staged = [T::zeroed(); STAGED];
+    for (bytes, weights) in bytes.chunks(2 * STAGED).zip(weights.chunks_mut(STAGED)) {
+        let staged = &mut staged[..weights.len()];
+        bytemuck::cast_slice_mut(staged).copy_from_slice(bytes);
+        staged.convert_to_f32_slice(weights);
+    }
+}
+
+fn narrow<T: bytemuck::Pod>(weights: &[f32], bytes: &mut [u8])
+where
+    [T]: HalfFloatSliceExt,
+{
+    let mut staged = [T::zeroed(); STAGED];
+    for (bytes, weights) in bytes.chunks_mut(2 * STAGED).zip(weights.chunks(STAGED)) {
+        let staged = &mut staged[..weights.len()];
+        staged.convert_from_f32_slice(weights);
+        bytes.copy_from_slice(bytemuck::cast_slice(staged));
+    }
+}

@@ -1,0 +1,163 @@
+//! Weight types: how each one's bytes stand for numbers.
+//!
+//! A quantised type is defined by one function that splits a stored block into a [`Block`].
+//! Decoding and every back end's packing read that common form, never the stored bytes.
+
+mod block;
+mod float;
+mod k_quants;
+mod legacy;
+
+use std::{fmt, str::FromStr};
+
+pub use block::{Block, Coding};
+
+/// Writes whole blocks of a type from the numbers that they should stand for.
+pub type Encoder = fn(&[f32], &mut [u8]);
+
+struct Definition {
+    gguf_id: u32,
+    block_weights: usize,
+    block_bytes: usize,
+    storage: Storage,
+    encoder: Option<Encoder>,
+}
+
+enum Storage {
+    Float { decode: fn(&[u8], &mut [f32]) },
+    Coded(Coding),
+}
+
+macro_rules! weight_types {
+    ($($(#[$doc:meta])* $name:ident = $definition:path,)*) => {
+        /// How a tensor's numbers are stored. The names are GGUF's.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[allow(non_camel_case_types)]
+        pub enum WeightType {
+            $($(#[$doc])* $name,)*
+        }
+
+        impl WeightType {
+            /// Every type that Chaski runs.
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            /// The name that GGUF tools use.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$name => stringify!($name),)*
+                }
+            }
+
+            const fn definition(self) -> &'static Definition {
+                match self {
+                    $(Self::$name => &$definition,)*
+                }
+            }
+        }
+    };
+}
+
+weight_types! {
+    /// IEEE single precision.
+    F32 = float::F32,
+    /// IEEE half precision.
+    F16 = float::F16,
+    /// The upper half of a single-precision number.
+    BF16 = float::BF16,
+    /// 8 bits, with a scale for each 32 weights.
+    Q8_0 = legacy::Q8_0,
+    /// 4 bits, with a scale for each 32 weights.
+    Q4_0 = legacy::Q4_0,
+    /// 5 bits, with a scale for each 32 weights.
+    Q5_0 = legacy::Q5_0,
+    /// 4 bits, with a 6-bit scale and minimum for each 32 of 256 weights.
+    Q4_K = k_quants::Q4_K,
+    /// 5 bits, with a 6-bit scale and minimum for each 32 of 256 weights.
+    Q5_K = k_quants::Q5_K,
+    /// 6 bits, with an 8-bit scale for each 16 of 256 weights.
+    Q6_K = k_quants::Q6_K,
+}
+
+impl WeightType {
+    /// The type with this number in a GGUF file, if Chaski runs it.
+    pub fn from_gguf_id(id: u32) -> Option<Self> {
+        Self::ALL.iter().copied().find(|kind| kind.gguf_id() == id)
+    }
+
+    /// The type's number in a GGUF file.
+    pub const fn gguf_id(self) -> u32 {
+        self.definition().gguf_id
+    }
+
+    /// Weights in a block; 1 for the float types.
+    pub const fn block_weights(self) -> usize {
+        self.definition().block_weights
+    }
+
+    /// Bytes in a block.
+    pub const fn block_bytes(self) -> usize {
+        self.definition().block_bytes
+    }
+
+    /// Bytes that hold this many weights, which must be whole blocks.
+    pub const fn bytes_for(self, weights: usize) -> usize {
+        weights / self.block_weights() * self.block_bytes()
+    }
+
+    /// How a quantised type's blocks split into integers and scales; `None` for a float type.
+    pub const fn coding(self) -> Option<&'static Coding> {
+        match &self.definition().storage {
+            Storage::Float { .. } => None,
+            Storage::Coded(coding) => Some(coding),
+        }
+    }
+
+    /// The function that writes this type, if Chaski has one.
+    pub const fn encoder(self) -> Option<Encoder> {
+        self.definition().encoder
+    }
+
+    /// Turns whole blocks, at any alignment, into the numbers that they stand for.
+    pub fn decode(self, bytes: &[u8], weights: &mut [f32]) {
+        assert_eq!(bytes.len(), self.bytes_for(weights.len()), "{self} bytes do not match the weights");
+        match &self.definition().storage {
+            Storage::Float { decode } => decode(bytes, weights),
+            Storage::Coded(coding) => {
+                let mut block = Block::default();
+                let outputs = weights.chunks_exact_mut(self.block_weights());
+                for (stored, weights) in bytes.chunks_exact(self.block_bytes()).zip(outputs) {
+                    (coding.split)(stored, &mut block);
+                    coding.decode(&block, weights);
+                }
+            }
+        }
+    }
+}
+
+/// The name of a GGUF type number, also of one that Chaski does not run.
+pub fn gguf_type_name(id: u32) -> Option<&'static str> {
+    const NAMES: &str = "F32 F16 Q4_0 Q4_1 Q4_2 Q4_3 Q5_0 Q5_1 Q8_0 Q8_1 Q2_K Q3_K Q4_K Q5_K Q6_K Q8_K \
+        IQ2_XXS IQ2_XS IQ3_XXS IQ1_S IQ4_NL IQ3_S IQ2_S IQ4_XS I8 I16 I32 I64 F64 IQ1_M BF16 Q4_0_4_4 \
+        Q4_0_4_8 Q4_0_8_8 TQ1_0 TQ2_0 IQ4_NL_4_4 IQ4_NL_4_8 IQ4_NL_8_8 MXFP4 NVFP4 Q1_0 Q2_0 F8_E4M3";
+    NAMES.split_whitespace().nth(id as usize)
+}
+
+impl fmt::Display for WeightType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A name that is not one of [`WeightType::ALL`].
+#[derive(Debug, thiserror::Error)]
+#[error("{0} is not a weight type that Chaski runs")]
+pub struct UnknownWeightType(String);
+
+impl FromStr for WeightType {
+    type Err = UnknownWeightType;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let known = Self::ALL.iter().find(|kind| kind.name().eq_ignore_ascii_case(name));
+        known.copied().ok_or_else(|| UnknownWeightType(name.to_owned()))
+    }
+}
