@@ -1,1 +1,25 @@
 //! Model files for Chaski: GGUF, safetensors, weight types and downloads.
+
+mod error;
+mod fingerprint;
+mod folder;
+mod foreign;
+mod gguf;
+mod mapping;
+mod metadata;
+mod model_files;
+pub mod quant;
+mod safetensors;
+mod tensor;
+mod tensor_index;
+mod text;
+mod weight_file;
+
+pub use error::{Error, Result};
+pub use gguf::GgufWriter;
+pub use metadata::{Array, FromValue, Metadata, Strings, Value};
+pub use model_files::{Format, ModelFiles, OpenOptions};
+pub use quant::WeightType;
+pub use tensor::Tensor;
+pub use tensor_index::TensorInfo;
+pub use text::{decode_text, read_text};

@@ -1,0 +1,143 @@
+//! A Hugging Face model folder: which of its files are the weights, and reading the others.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::tensor_index::TensorIndex;
+use crate::weight_file::WeightFile;
+use crate::{Error, OpenOptions, Result, foreign, read_text, safetensors};
+
+pub(crate) const CONFIG: &str = "config.json";
+pub(crate) const SHARD_INDEX: &str = "model.safetensors.index.json";
+const SINGLE_FILE: &str = "model.safetensors";
+/// A folder with one of these and no weights is enough to tokenize with.
+const VOCABULARIES: [&str; 5] =
+    ["tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt"];
+/// The largest real side files, vocabularies, are about 35 MB.
+const MAX_SIDE_FILE_BYTES: u64 = 256 << 20;
+
+/// Where a folder or hub repository keeps its weights.
+pub(crate) enum Weights<'a> {
+    /// In this one file.
+    Single(&'a str),
+    /// In the files that [`SHARD_INDEX`] names.
+    Sharded,
+    /// Nowhere: it has only a vocabulary.
+    Absent,
+}
+
+/// Finds the weights among these top-level file names, or says what the folder holds instead.
+pub(crate) fn find_weights<'a>(names: &[&'a str]) -> Result<Weights<'a>, String> {
+    let ending = |suffix: &'static str| names.iter().copied().filter(move |name| name.ends_with(suffix));
+    if names.contains(&SINGLE_FILE) {
+        return Ok(Weights::Single(SINGLE_FILE));
+    }
+    if names.contains(&SHARD_INDEX) {
+        return Ok(Weights::Sharded);
+    }
+    match ending(".safetensors").collect::<Vec<_>>()[..] {
+        [] => {}
+        [only] if !only.contains("-of-") => return Ok(Weights::Single(only)),
+        _ => return Err(format!("has several parts of safetensors weights but no {SHARD_INDEX}")),
+    }
+    let mut pickles =
+        ending(".bin").filter(|name| name.contains("model")).chain(ending(".pth")).chain(ending(".pt"));
+    if let Some(gguf) = ending(".gguf").next() {
+        Err(format!("is a folder of GGUF files; give the path of one, such as {gguf}"))
+    } else if let Some(pickle) = pickles.next() {
+        Err(format!("has only PyTorch weights ({pickle}); convert them to safetensors or GGUF"))
+    } else if VOCABULARIES.iter().any(|name| names.contains(name)) {
+        Ok(Weights::Absent)
+    } else {
+        Err("holds no model: it has no safetensors weights and no tokenizer".into())
+    }
+}
+
+pub(crate) fn open(folder: &Path, options: OpenOptions) -> Result<TensorIndex> {
+    let listed: std::io::Result<Vec<_>> =
+        folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
+    let listed = listed.map_err(Error::io("read", folder))?;
+    // macOS leaves a hidden `._NAME` beside each file on drives that are not its own.
+    let mut names: Vec<&str> =
+        listed.iter().filter_map(|name| name.to_str()).filter(|name| !name.starts_with('.')).collect();
+    names.sort_unstable();
+    let files = match find_weights(&names).map_err(|problem| Error::file(folder, problem))? {
+        Weights::Single(name) => vec![name.to_owned()],
+        Weights::Sharded => shard_names(folder)?,
+        Weights::Absent => Vec::new(),
+    };
+    let mut index = TensorIndex::default();
+    for (place, name) in files.iter().enumerate() {
+        let path = folder.join(name);
+        if files.len() > 1 && !path.exists() {
+            return Err(Error::file(
+                &path,
+                format!("is missing, and it is shard {} of {}", place + 1, files.len()),
+            ));
+        }
+        let file = WeightFile::open(&path, options)?;
+        let listing = safetensors::read_listing(&file)?;
+        index.add(file, listing)?;
+    }
+    Ok(index)
+}
+
+/// The files that the folder's [`SHARD_INDEX`] names, sorted.
+pub(crate) fn shard_names(folder: &Path) -> Result<Vec<String>> {
+    #[derive(Deserialize)]
+    struct Index {
+        weight_map: BTreeMap<String, String>,
+    }
+    let path = folder.join(SHARD_INDEX);
+    let index: Index = json_file(folder, SHARD_INDEX)?.ok_or_else(|| Error::file(&path, "does not exist"))?;
+    let names: BTreeSet<String> = index.weight_map.into_values().collect();
+    match names.iter().find(|name| !stays_inside(name)) {
+        Some(name) => {
+            Err(Error::file(&path, format!("names the file {name:?}, which is outside its folder")))
+        }
+        None if names.is_empty() => Err(Error::damaged(&path, "it lists no tensors")),
+        None => Ok(names.into_iter().collect()),
+    }
+}
+
+/// Whether `name`, joined to a folder, is a path inside it on every system.
+pub(crate) fn stays_inside(name: &str) -> bool {
+    // Windows drops a name's trailing dots and spaces, and gives `\` and `:` meanings.
+    name.split('/').all(|part| !part.trim_end_matches(['.', ' ']).is_empty())
+        && !name.contains(|c: char| c == '\\' || c == ':' || c.is_control())
+}
+
+/// The path of a side file, if it is there and is fit to be read.
+fn side_file(folder: &Path, name: &str) -> Result<Option<PathBuf>> {
+    if !stays_inside(name) {
+        return Err(Error::file(folder, format!("cannot give the file {name:?}, which is outside it")));
+    }
+    let path = folder.join(name);
+    match path.metadata() {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(Error::io("read", &path)(error)),
+        Ok(status) if !status.is_file() => Err(Error::file(&path, "is not a regular file")),
+        Ok(status) if status.len() > MAX_SIDE_FILE_BYTES => {
+            Err(Error::file(&path, format!("is over the limit of {} MiB", MAX_SIDE_FILE_BYTES >> 20)))
+        }
+        Ok(_) => Ok(Some(path)),
+    }
+}
+
+pub(crate) fn text_file(folder: &Path, name: &str) -> Result<Option<String>> {
+    side_file(folder, name)?.map(read_text).transpose()
+}
+
+pub(crate) fn json_file<T: DeserializeOwned>(folder: &Path, name: &str) -> Result<Option<T>> {
+    let Some(text) = text_file(folder, name)? else { return Ok(None) };
+    serde_json::from_str(&text).map(Some).map_err(|error| {
+        let path = folder.join(name);
+        match foreign::describe(&text.as_bytes()[..text.len().min(foreign::PREFIX_BYTES)]) {
+            Some(problem) => Error::file(&path, problem),
+            None => Error::damaged(&path, format!("its JSON is not valid ({error})")),
+        }
+    })
+}

@@ -1,0 +1,202 @@
+//! Where a tensor's bytes come from. Sources are addressed by byte, so any view may be reshaped.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::WeightType;
+use crate::weight_file::WeightFile;
+
+/// A run of weights. Ranges start and end on block boundaries and are never empty.
+pub(super) trait Source: Send + Sync {
+    fn read(&self, range: Range<usize>) -> Cow<'_, [u8]>;
+    fn release(&self, range: Range<usize>);
+}
+
+impl Source for Vec<u8> {
+    fn read(&self, range: Range<usize>) -> Cow<'_, [u8]> {
+        Cow::Borrowed(&self[range])
+    }
+
+    fn release(&self, _range: Range<usize>) {}
+}
+
+/// The bytes of a file from `offset` on.
+pub(super) struct Stored {
+    pub file: Arc<WeightFile>,
+    pub offset: usize,
+}
+
+impl Source for Stored {
+    fn read(&self, range: Range<usize>) -> Cow<'_, [u8]> {
+        self.file.bytes(self.offset + range.start..self.offset + range.end)
+    }
+
+    fn release(&self, range: Range<usize>) {
+        self.file.release(self.offset + range.start..self.offset + range.end);
+    }
+}
+
+/// Pieces of other sources laid end to end: a slice, a selection or a concatenation.
+#[derive(Default)]
+pub(super) struct Joined(Vec<Piece>);
+
+struct Piece {
+    source: Arc<dyn Source>,
+    /// Where the piece starts in `source`.
+    offset: usize,
+    /// Where the piece lies in the whole.
+    place: Range<usize>,
+}
+
+impl Joined {
+    pub fn push(&mut self, source: &Arc<dyn Source>, range: Range<usize>) {
+        match self.0.last_mut() {
+            _ if range.is_empty() => {}
+            Some(last)
+                if Arc::ptr_eq(&last.source, source) && last.offset + last.place.len() == range.start =>
+            {
+                last.place.end += range.len();
+            }
+            last => {
+                let start = last.map_or(0, |piece| piece.place.end);
+                self.0.push(Piece {
+                    source: source.clone(),
+                    offset: range.start,
+                    place: start..start + range.len(),
+                });
+            }
+        }
+    }
+
+    fn overlapping(&self, range: &Range<usize>) -> &[Piece] {
+        let first = self.0.partition_point(|piece| piece.place.end <= range.start);
+        &self.0[first..self.0.partition_point(|piece| piece.place.start < range.end)]
+    }
+}
+
+impl Piece {
+    /// The bytes of `source` that fall in `range` of the whole.
+    fn part(&self, range: &Range<usize>) -> Range<usize> {
+        let in_source =
+            |at: usize| at.clamp(self.place.start, self.place.end) - self.place.start + self.offset;
+        in_source(range.start)..in_source(range.end)
+    }
+}
+
+impl Source for Joined {
+    fn read(&self, range: Range<usize>) -> Cow<'_, [u8]> {
+        let pieces = self.overlapping(&range);
+        if let [only] = pieces {
+            return only.source.read(only.part(&range));
+        }
+        let mut bytes = Vec::with_capacity(range.len());
+        for piece in pieces {
+            bytes.extend_from_slice(&piece.source.read(piece.part(&range)));
+        }
+        Cow::Owned(bytes)
+    }
+
+    fn release(&self, range: Range<usize>) {
+        // One call a source, as a selection has a piece for nearly every row.
+        for run in self.overlapping(&range).chunk_by(|a, b| Arc::ptr_eq(&a.source, &b.source)) {
+            let parts = run.iter().map(|piece| piece.part(&range));
+            let hull = parts.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+            run[0].source.release(hull.expect("a run has a piece"));
+        }
+    }
+}
+
+/// The transpose of a matrix of `rows` by `columns` elements, each `WIDTH` bytes.
+pub(super) struct Transposed<const WIDTH: usize> {
+    matrix: Arc<dyn Source>,
+    rows: usize,
+    columns: usize,
+    released_bytes: AtomicUsize,
+}
+
+impl<const WIDTH: usize> Transposed<WIDTH> {
+    pub fn new(matrix: Arc<dyn Source>, rows: usize, columns: usize) -> Self {
+        Self { matrix, rows, columns, released_bytes: AtomicUsize::new(0) }
+    }
+}
+
+impl<const WIDTH: usize> Source for Transposed<WIDTH> {
+    fn read(&self, range: Range<usize>) -> Cow<'_, [u8]> {
+        // This many rows are read side by side, so that each write fills whole cache lines.
+        const BAND: usize = 32;
+        let line_bytes = self.rows * WIDTH;
+        let wanted = range.start / line_bytes..range.end.div_ceil(line_bytes);
+        let mut bytes = vec![0; wanted.len() * line_bytes];
+        for top in (0..self.rows).step_by(BAND) {
+            let band: Vec<_> = (top..self.rows.min(top + BAND))
+                .map(|row| row * self.columns)
+                .map(|at| self.matrix.read((at + wanted.start) * WIDTH..(at + wanted.end) * WIDTH))
+                .collect();
+            let band: Vec<&[[u8; WIDTH]]> = band.iter().map(|row| row.as_chunks().0).collect();
+            for (column, line) in bytes.as_chunks_mut().0.chunks_exact_mut(self.rows).enumerate() {
+                for (element, row) in line[top..].iter_mut().zip(&band) {
+                    *element = row[column];
+                }
+            }
+        }
+        trimmed(bytes, wanted.start * line_bytes, range)
+    }
+
+    fn release(&self, range: Range<usize>) {
+        // Every row here touches all of the matrix's pages, so they go once the last row has.
+        let total = self.rows * self.columns * WIDTH;
+        let before = self.released_bytes.fetch_add(range.len(), Ordering::Relaxed);
+        if before % total + range.len() >= total {
+            self.matrix.release(0..total);
+        }
+    }
+}
+
+/// Weights of type `from`, encoded again as `to`.
+pub(super) struct Converted {
+    pub weights: Arc<dyn Source>,
+    pub from: WeightType,
+    pub to: WeightType,
+    pub encode: fn(&[f32], &mut [u8]),
+}
+
+impl Converted {
+    /// The weights that cover `range`, in whole blocks of both types (whose sizes are powers of two).
+    fn covering(&self, range: &Range<usize>) -> Range<usize> {
+        let unit = self.from.block_weights().max(self.to.block_weights());
+        let unit_bytes = self.to.bytes_for(unit);
+        range.start / unit_bytes * unit..range.end.div_ceil(unit_bytes) * unit
+    }
+}
+
+impl Source for Converted {
+    fn read(&self, range: Range<usize>) -> Cow<'_, [u8]> {
+        // Few enough weights for the floats between the two steps to stay in the first-level cache.
+        const STEP: usize = 4096;
+        let Self { from, to, .. } = *self;
+        let wanted = self.covering(&range);
+        let stored = self.weights.read(from.bytes_for(wanted.start)..from.bytes_for(wanted.end));
+        let mut bytes = vec![0; to.bytes_for(wanted.len())];
+        let mut floats = vec![0.0; STEP.min(wanted.len())];
+        for (input, output) in stored.chunks(from.bytes_for(STEP)).zip(bytes.chunks_mut(to.bytes_for(STEP))) {
+            let floats = &mut floats[..input.len() / from.block_bytes() * from.block_weights()];
+            from.decode(input, floats);
+            (self.encode)(floats, output);
+        }
+        trimmed(bytes, to.bytes_for(wanted.start), range)
+    }
+
+    fn release(&self, range: Range<usize>) {
+        let wanted = self.covering(&range);
+        self.weights.release(self.from.bytes_for(wanted.start)..self.from.bytes_for(wanted.end));
+    }
+}
+
+/// Cuts `bytes`, which begin at `start`, down to `range`.
+fn trimmed(mut bytes: Vec<u8>, start: usize, range: Range<usize>) -> Cow<'static, [u8]> {
+    bytes.truncate(range.end - start);
+    bytes.drain(..range.start - start);
+    Cow::Owned(bytes)
+}
