@@ -1,0 +1,95 @@
+//! What happens to text around the model: normalising, splitting into words, and the frame of
+//! special tokens. The `tokenizers` crate supplies each step.
+
+use std::borrow::Cow;
+
+use serde_json::{Value, json};
+use tokenizers::models::wordlevel::WordLevel;
+use tokenizers::piece_normalizers::{Metaspace, PrependScheme, WhitespaceMatch};
+use tokenizers::pipeline::{
+    Model, Normalizer, PieceNormalizer, PostProcessor, PreTokenize, PreTokenizer, normalize_all,
+};
+
+use crate::{Error, Result};
+
+/// A `tokenizers` pipeline with an empty vocabulary, which owns the steps.
+pub(super) struct Rules(tokenizers::Tokenizer);
+
+impl Rules {
+    pub fn new(
+        normalizers: Vec<Normalizer>,
+        metaspace: Option<Metaspace>,
+        words: PreTokenizer,
+        frames: PostProcessor,
+    ) -> Result<Self> {
+        let no_model = Model::WordLevel(WordLevel::builder().build().map_err(Error::bad_tokenizer)?);
+        let spaces = metaspace.map(PieceNormalizer::Metaspace);
+        let (added, roles) = Default::default();
+        Ok(Self(tokenizers::Tokenizer::from_parts(
+            added,
+            normalizers,
+            spaces,
+            words,
+            no_model,
+            frames,
+            None,
+            roles,
+            None,
+            None,
+        )))
+    }
+
+    /// Reads the steps of a `tokenizer.json` in canonical form.
+    pub fn from_json(mut steps: Value) -> Result<Self> {
+        steps["model"] = json!({"type": "WordLevel", "vocab": {}, "unk_token": ""});
+        tokenizers::from_json(&steps.to_string()).map(Self).map_err(Error::bad_tokenizer)
+    }
+
+    pub fn frames(&self) -> &PostProcessor {
+        self.0.get_post_processor()
+    }
+
+    pub fn normalize<'a>(&self, text: &'a str) -> Result<Cow<'a, str>> {
+        normalize_all(self.0.get_normalizers(), text).map_err(Error::bad_tokenizer)
+    }
+
+    pub fn adds_leading_space(&self) -> bool {
+        self.0.get_normalizers().iter().any(|step| matches!(step, Normalizer::Prepend(_)))
+            || matches!(self.0.get_piece_normalizer(),
+                Some(PieceNormalizer::Metaspace(rule)) if rule.prepend() != PrependScheme::Never)
+    }
+
+    /// Writes spaces as the vocabulary spells them, with one in front if the model wants it.
+    pub fn mark_spaces<'a>(&self, text: &'a str, opens_input: bool) -> Cow<'a, str> {
+        match self.0.get_piece_normalizer() {
+            Some(PieceNormalizer::Metaspace(rule)) => write_metaspaces(rule, text, opens_input).into(),
+            Some(PieceNormalizer::PrefixSpace(_)) if !text.starts_with(' ') => format!(" {text}").into(),
+            _ => text.into(),
+        }
+    }
+
+    pub fn words<'a>(&self, text: &'a str) -> Result<impl Iterator<Item = &'a str> + use<'a>> {
+        let mut spans = Vec::new();
+        let splitter = self.0.get_pre_tokenizer();
+        splitter.pre_tokenize(text, &mut Default::default(), &mut spans).map_err(Error::bad_tokenizer)?;
+        Ok(spans.into_iter().map(|span| &text[span.range()]))
+    }
+}
+
+fn write_metaspaces(rule: &Metaspace, text: &str, opens_input: bool) -> String {
+    let mark = rule.delimiter().to_string();
+    let prepends = match rule.prepend() {
+        PrependScheme::Always => true,
+        PrependScheme::First => opens_input,
+        _ => false,
+    };
+    let prefix =
+        |word: &str, wanted: bool| if wanted && !word.starts_with(&mark) { mark.as_str() } else { "" };
+    if rule.whitespace_match() == WhitespaceMatch::AnyUnicode {
+        let words = text.split_whitespace().enumerate();
+        words.flat_map(|(index, word)| [prefix(word, prepends || index > 0), word]).collect()
+    } else {
+        let text = text.replace(' ', &mark);
+        [prefix(&text, prepends), &text].concat()
+    }
+}

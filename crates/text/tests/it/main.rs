@@ -1,0 +1,4 @@
+//! Tokenizers, streams and chat templates, through the public interface.
+
+mod support;
+mod vocabularies;
