@@ -49,9 +49,9 @@ pub(crate) fn fingerprint(shards: &[Shard], config: &str) -> [u8; 32] {
     hash.finish().as_ref().try_into().expect("SHA-256 has 32 bytes")
 }
 
-/// The hub's cache keeps each large file as `blobs/SHA256`.
+/// The hub's cache links each large file to `blobs/SHA256`.
 fn cached_checksum(path: &Path) -> Option<String> {
-    let real = path.canonicalize().ok()?;
+    let real = path.read_link().ok()?;
     let name = real.file_name()?.to_str()?;
     let is_checksum = name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
     (is_checksum && real.parent()?.ends_with("blobs")).then(|| name.to_owned())

@@ -14,7 +14,7 @@ pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const SHARD_INDEX: &str = "model.safetensors.index.json";
 const SINGLE_FILE: &str = "model.safetensors";
 /// A folder with one of these and no weights is enough to tokenize with.
-const VOCABULARIES: [&str; 5] =
+pub(crate) const VOCABULARIES: [&str; 5] =
     ["tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt"];
 /// The largest real side files, vocabularies, are about 35 MB.
 const MAX_SIDE_FILE_BYTES: u64 = 256 << 20;
@@ -66,7 +66,7 @@ pub(crate) fn open(folder: &Path, options: OpenOptions) -> Result<TensorIndex> {
     names.sort_unstable();
     let files = match find_weights(&names).map_err(|problem| Error::file(folder, problem))? {
         Weights::Single(name) => vec![name.to_owned()],
-        Weights::Sharded => shard_names(folder)?,
+        Weights::Sharded => shard_names(&folder.join(SHARD_INDEX))?,
         Weights::Absent => Vec::new(),
     };
     let mut index = TensorIndex::default();
@@ -85,20 +85,17 @@ pub(crate) fn open(folder: &Path, options: OpenOptions) -> Result<TensorIndex> {
     Ok(index)
 }
 
-/// The files that the folder's [`SHARD_INDEX`] names, sorted.
-pub(crate) fn shard_names(folder: &Path) -> Result<Vec<String>> {
+/// The files that the [`SHARD_INDEX`] at `path` names, sorted.
+pub(crate) fn shard_names(path: &Path) -> Result<Vec<String>> {
     #[derive(Deserialize)]
     struct Index {
         weight_map: BTreeMap<String, String>,
     }
-    let path = folder.join(SHARD_INDEX);
-    let index: Index = json_file(folder, SHARD_INDEX)?.ok_or_else(|| Error::file(&path, "does not exist"))?;
+    let index: Index = read_json(path)?;
     let names: BTreeSet<String> = index.weight_map.into_values().collect();
     match names.iter().find(|name| !stays_inside(name)) {
-        Some(name) => {
-            Err(Error::file(&path, format!("names the file {name:?}, which is outside its folder")))
-        }
-        None if names.is_empty() => Err(Error::damaged(&path, "it lists no tensors")),
+        Some(name) => Err(Error::file(path, format!("names the file {name:?}, which is outside its folder"))),
+        None if names.is_empty() => Err(Error::damaged(path, "it lists no tensors")),
         None => Ok(names.into_iter().collect()),
     }
 }
@@ -110,34 +107,32 @@ pub(crate) fn stays_inside(name: &str) -> bool {
         && !name.contains(|c: char| c == '\\' || c == ':' || c.is_control())
 }
 
-/// The path of a side file, if it is there and is fit to be read.
-fn side_file(folder: &Path, name: &str) -> Result<Option<PathBuf>> {
+/// The path of a side file, if it is there.
+pub(crate) fn side_file(folder: &Path, name: &str) -> Result<Option<PathBuf>> {
     if !stays_inside(name) {
         return Err(Error::file(folder, format!("cannot give the file {name:?}, which is outside it")));
     }
-    let path = folder.join(name);
-    match path.metadata() {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(Error::io("read", &path)(error)),
-        Ok(status) if !status.is_file() => Err(Error::file(&path, "is not a regular file")),
-        Ok(status) if status.len() > MAX_SIDE_FILE_BYTES => {
-            Err(Error::file(&path, format!("is over the limit of {} MiB", MAX_SIDE_FILE_BYTES >> 20)))
-        }
-        Ok(_) => Ok(Some(path)),
+    // A broken link counts as there: reading it says so, where ignoring it would change the model.
+    Ok(Some(folder.join(name)).filter(|path| path.symlink_metadata().is_ok()))
+}
+
+pub(crate) fn read_side_text(path: &Path) -> Result<String> {
+    let status = path.metadata().map_err(Error::io("read", path))?;
+    if !status.is_file() {
+        return Err(Error::file(path, "is not a regular file"));
     }
+    if status.len() > MAX_SIDE_FILE_BYTES {
+        return Err(Error::file(path, format!("is over the limit of {} MiB", MAX_SIDE_FILE_BYTES >> 20)));
+    }
+    read_text(path)
 }
 
-pub(crate) fn text_file(folder: &Path, name: &str) -> Result<Option<String>> {
-    side_file(folder, name)?.map(read_text).transpose()
-}
-
-pub(crate) fn json_file<T: DeserializeOwned>(folder: &Path, name: &str) -> Result<Option<T>> {
-    let Some(text) = text_file(folder, name)? else { return Ok(None) };
-    serde_json::from_str(&text).map(Some).map_err(|error| {
-        let path = folder.join(name);
+pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let text = read_side_text(path)?;
+    serde_json::from_str(&text).map_err(|error| {
         match foreign::describe(&text.as_bytes()[..text.len().min(foreign::PREFIX_BYTES)]) {
-            Some(problem) => Error::file(&path, problem),
-            None => Error::damaged(&path, format!("its JSON is not valid ({error})")),
+            Some(problem) => Error::file(path, problem),
+            None => Error::damaged(path, format!("its JSON is not valid ({error})")),
         }
     })
 }

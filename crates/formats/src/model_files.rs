@@ -78,12 +78,12 @@ impl ModelFiles {
 
     /// The text of a folder's side file, such as `chat_template.jinja`; `None` if absent, and for GGUF.
     pub fn text_file(&self, name: &str) -> Result<Option<String>> {
-        self.folder().map_or(Ok(None), |folder| folder::text_file(folder, name))
+        self.side_file(name)?.map(|path| folder::read_side_text(&path)).transpose()
     }
 
     /// Like [`Self::text_file`], parsed as JSON.
     pub fn json_file(&self, name: &str) -> Result<Option<serde_json::Value>> {
-        self.folder().map_or(Ok(None), |folder| folder::json_file(folder, name))
+        self.side_file(name)?.map(|path| folder::read_json(&path)).transpose()
     }
 
     /// Every tensor in the order of the headers, those of unsupported types included.
@@ -116,8 +116,11 @@ impl ModelFiles {
         self.index.shards().iter().try_for_each(|shard| shard.file.check_reads())
     }
 
-    fn folder(&self) -> Option<&Path> {
-        (self.format == Format::HuggingFace).then_some(&self.path)
+    fn side_file(&self, name: &str) -> Result<Option<PathBuf>> {
+        match self.format {
+            Format::Gguf { .. } => Ok(None),
+            Format::HuggingFace => folder::side_file(&self.path, name),
+        }
     }
 }
 

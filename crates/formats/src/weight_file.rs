@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::SystemTime;
 
-use crate::mapping::Mapping;
+use crate::system::Mapping;
 use crate::{Error, OpenOptions, Result};
 
 pub(crate) struct WeightFile {

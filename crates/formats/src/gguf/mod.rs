@@ -8,6 +8,7 @@ mod writer;
 use std::path::Path;
 
 use self::header::Header;
+pub(crate) use self::split::{ShardName, open};
 pub use self::writer::GgufWriter;
 use crate::{Error, Metadata, Result};
 
@@ -15,8 +16,6 @@ const MAGIC: &[u8; 4] = b"GGUF";
 const STRING_TYPE: u32 = 8;
 const ARRAY_TYPE: u32 = 9;
 const MAX_DIMENSIONS: usize = 4;
-
-pub(crate) use self::split::open;
 
 /// The boundary that tensors start on.
 fn alignment(metadata: &Metadata, path: &Path) -> Result<usize> {

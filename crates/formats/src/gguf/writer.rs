@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::{ARRAY_TYPE, MAGIC, MAX_DIMENSIONS, STRING_TYPE, Scalar, alignment};
 use crate::metadata::with_scalar_types;
+use crate::replace::replace_file;
 use crate::{Array, Error, Metadata, Result, Tensor, Value};
 
 /// How much of a tensor is in memory at once.
@@ -40,12 +41,7 @@ impl GgufWriter {
             return Err(Error::Tensor { name: tensor.name().to_owned(), problem });
         }
         // The old file may be what the tensors are mapped from, and must outlive a failure.
-        let draft = path.with_added_extension("partial");
-        File::create(&draft)
-            .and_then(|file| self.write_to(&mut BufWriter::new(file), alignment))
-            .and_then(|()| std::fs::rename(&draft, path))
-            .inspect_err(|_| drop(std::fs::remove_file(&draft)))
-            .map_err(Error::io("write", path))
+        replace_file(path, |draft| self.write_to(&mut BufWriter::new(File::create(draft)?), alignment))
     }
 
     fn write_to(&self, out: &mut impl Write, alignment: usize) -> io::Result<()> {

@@ -1,9 +1,13 @@
-//! File mapping: the crate's only `unsafe`, and all of it that differs between systems.
+//! File mapping and links: the crate's only `unsafe`, and all of it that differs between systems.
 #![allow(unsafe_code)]
 
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+#[cfg(unix)]
+pub(crate) use std::os::unix::fs::symlink as symlink_file;
+#[cfg(windows)]
+pub(crate) use std::os::windows::fs::symlink_file;
 
 /// A whole file, mapped read-only.
 pub(crate) struct Mapping(memmap2::Mmap);
