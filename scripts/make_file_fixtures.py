@@ -64,7 +64,8 @@ def write_gguf_files() -> None:
     add_floats(writer)
     finish(writer)
 
-    writer = gguf.GGUFWriter(OUT / "big-endian.gguf", "test", endianess=gguf.GGUFEndian.BIG)
+    big = gguf.GGUFEndian.BIG
+    writer = gguf.GGUFWriter(OUT / "big-endian.gguf", "test", endianess=big)
     add_floats(writer)
     finish(writer)
 
