@@ -98,6 +98,11 @@ impl Builder {
         Value(self.nodes.len() - 1)
     }
 
+    /// Gives a value of the pass being written another name.
+    pub fn rename(&mut self, value: Value, name: &str) {
+        self.nodes[value.0].name = format!("{}{name}", self.scope);
+    }
+
     /// `left + right`.
     pub fn add(&mut self, left: Value, right: Value) -> Value {
         self.push(Op::Add { left, right })

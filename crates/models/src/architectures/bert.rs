@@ -1,0 +1,93 @@
+//! BERT and RoBERTa: encoders whose norms follow each sublayer.
+
+use chaski_program::{Activation, Lookup, NormKind::Layer, Value};
+
+use super::Architecture;
+use crate::layers::{FeedForward, Net, SelfAttention};
+use crate::source::folder::{Config, Family};
+use crate::source::{Settings, Weights};
+use crate::{Error, Kind, Result};
+
+pub(super) const BERT: Architecture =
+    Architecture::decoder("bert", Layer, bert, &[BERT_FOLDER, ROBERTA_FOLDER]).of_kind(Kind::Encoder);
+
+fn bert(net: &mut Net) -> Result<()> {
+    if !net.description.labels.is_empty() && !net.has("cls") {
+        tracing::warn!(
+            "this classifier has no pooler (llama.cpp's converter drops BERT's), so its scores will differ \
+             from the original model's; load the safetensors to get those"
+        );
+    }
+    let (attention, network) = (SelfAttention::new(net)?, FeedForward::plain(net, Activation::Gelu)?);
+    let x = net.embed()?;
+    let x = net.add_embedding(x, "position_embd", Lookup::Position)?;
+    encoder(net, x, &attention, &network)
+}
+
+fn encoder(net: &mut Net, mut x: Value, attention: &SelfAttention, network: &FeedForward) -> Result<()> {
+    if net.has("token_types") {
+        x = net.add_embedding(x, "token_types", Lookup::Segment)?;
+    }
+    let x = net.norm("token_embd_norm", x)?;
+    let hidden = net.layers(x, |net, x| {
+        let x = net.post_norm(x, attention, "attn_output_norm")?;
+        net.post_norm(x, network, "layer_output_norm")
+    })?;
+    net.head(hidden)
+}
+
+const BERT_FOLDER: Family = Family {
+    defaults: r#"{"layer_norm_eps": 1e-12, "pad_token_id": 1}"#,
+    stacks: &[("encoder.layer", "blk")],
+    names: &[
+        ("embeddings.word_embeddings", "token_embd"),
+        ("embeddings.position_embeddings", "position_embd"),
+        ("embeddings.token_type_embeddings", "token_types"),
+        ("embeddings.LayerNorm", "token_embd_norm"),
+        ("attention.self.query", "attn_q"),
+        ("attention.self.key", "attn_k"),
+        ("attention.self.value", "attn_v"),
+        ("attention.output.dense", "attn_output"),
+        ("attention.output.LayerNorm", "attn_output_norm"),
+        ("intermediate.dense", "ffn_up"),
+        ("output.dense", "ffn_down"),
+        ("output.LayerNorm", "layer_output_norm"),
+        ("pooler.dense", "cls"),
+        ("classifier", "cls.output"),
+        ("classifier.dense", "cls"),
+        ("classifier.out_proj", "cls.output"),
+    ],
+    settings: |config, _| match config.get::<String>("position_embedding_type")? {
+        Some(kind) if kind != "absolute" => Err(Error::Unsupported(format!("BERT with {kind} positions"))),
+        _ => Ok(()),
+    },
+    weights: drop_unused_heads,
+    ..Family::of(&["bert"])
+};
+
+/// RoBERTa counts positions from just past its padding token.
+const ROBERTA_FOLDER: Family = Family {
+    model_types: &["roberta", "xlm-roberta", "camembert"],
+    settings: |config, settings| {
+        let context = settings.length("context_length")?.saturating_sub(first_position(config)?);
+        settings.set("context_length", context as u64);
+        (BERT_FOLDER.settings)(config, settings)
+    },
+    weights: |config, settings, weights| {
+        let first = first_position(config)?;
+        weights.rewrite(&["position_embd.weight"], |table| Ok(table.slice_rows(first..table.rows())?))?;
+        drop_unused_heads(config, settings, weights)
+    },
+    ..BERT_FOLDER
+};
+
+fn first_position(config: &Config) -> Result<usize> {
+    Ok(config.require::<u32>("pad_token_id")? as usize + 1)
+}
+
+fn drop_unused_heads(config: &Config, _: &Settings, weights: &mut Weights) -> Result<()> {
+    if !config.has_class("ForSequenceClassification") {
+        weights.discard(|name| name.starts_with("cls."));
+    }
+    Ok(())
+}

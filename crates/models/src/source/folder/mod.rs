@@ -1,0 +1,101 @@
+//! Presents a Hugging Face folder as llama.cpp's converter would write it, without copying weights.
+
+mod config;
+mod keys;
+pub(crate) mod layout;
+mod names;
+mod rope;
+mod sentence_transformers;
+
+use chaski_formats::ModelFiles;
+
+pub(crate) use self::config::Config;
+pub(super) use self::keys::config_name;
+use super::{Settings, Weights};
+use crate::architectures::{ALL, Architecture};
+use crate::{Error, Result};
+
+/// Pairs of a Hugging Face name and GGUF's for the same thing.
+pub(crate) type Names = &'static [(&'static str, &'static str)];
+
+/// How some of transformers' model types differ from what most folders do.
+pub(crate) struct Family {
+    /// Values of `model_type` in `config.json`.
+    pub model_types: &'static [&'static str],
+    /// As JSON, transformers' values for the settings that real configurations leave out.
+    pub defaults: &'static str,
+    /// What comes before a layer's number in its tensors' names.
+    pub stacks: Names,
+    /// Tensors' names, less any stack and layer, and less `.weight` or `.bias`.
+    pub names: Names,
+    /// Corrects the settings.
+    pub settings: fn(&Config, &mut Settings) -> Result<()>,
+    /// Brings the renamed tensors into GGUF's layout.
+    pub weights: fn(&Config, &Settings, &mut Weights) -> Result<()>,
+}
+
+impl Family {
+    pub const fn of(model_types: &'static [&'static str]) -> Self {
+        Self {
+            model_types,
+            defaults: "{}",
+            stacks: &[("layers", "blk"), ("h", "blk")],
+            names: &[],
+            settings: |_, _| Ok(()),
+            weights: |_, _, _| Ok(()),
+        }
+    }
+}
+
+pub(super) struct Folder {
+    family: &'static Family,
+    config: Config,
+}
+
+impl Folder {
+    pub fn open(files: &ModelFiles) -> Result<(&'static Architecture, Self)> {
+        let mut config = Config::read(files)?;
+        let model_type: String = config.require("model_type")?;
+        let (architecture, family) = ALL
+            .iter()
+            .flat_map(|architecture| architecture.folders.iter().map(move |family| (architecture, family)))
+            .find(|(_, family)| family.model_types.contains(&model_type.as_str()))
+            .ok_or(Error::UnknownArchitecture(model_type))?;
+        config.fill_in(family.defaults);
+        Ok((architecture, Self { family, config }))
+    }
+
+    pub fn settings(&self, files: &ModelFiles) -> Result<Settings> {
+        let mut settings = Settings::of_folder();
+        keys::translate(&self.config, &mut settings)?;
+        keys::translate_sampling(files, &mut settings)?;
+        sentence_transformers::translate(files, &mut settings)?;
+        (self.family.settings)(&self.config, &mut settings)?;
+        rope::translate(&self.config, &mut settings)?;
+        Ok(settings)
+    }
+
+    pub fn weights(&self, files: &ModelFiles, settings: &Settings) -> Result<Weights> {
+        if let Some(method) = self.config.quantization() {
+            return Err(Error::Unsupported(format!("safetensors quantised by {method}; use a GGUF file")));
+        }
+        let mut weights = Weights::default();
+        for info in files.tensors() {
+            if let Some(name) = names::translate(&info.name, self.family)
+                && let Some(tensor) = files.tensor(&info.name)?
+            {
+                weights.insert(&name, tensor);
+            }
+        }
+        match self.config.get("tie_word_embeddings")? {
+            Some(false) if self.config.has_class("ForCausalLM") && !weights.has("output.weight") => {
+                return Err(Error::tensor("lm_head.weight", "is missing"));
+            }
+            _ => {}
+        }
+        rope::add_factors(&self.config, settings, &mut weights)?;
+        sentence_transformers::add_projections(files, &mut weights)?;
+        (self.family.weights)(&self.config, settings, &mut weights)?;
+        Ok(weights)
+    }
+}
