@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::ValueKind;
-use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
 
 use super::tojson::{python_float, tojson};
 
@@ -20,6 +20,9 @@ pub(super) fn environment() -> Result<Environment<'static>, Error> {
     jinja.set_formatter(|output, state, value| match float(value) {
         Some(number) => minijinja::escape_formatter(output, state, &number),
         None => minijinja::escape_formatter(output, state, value),
+    });
+    jinja.add_filter("string", |state: &State, value: &Value| {
+        minijinja::filters::string(state, float(value).as_ref().unwrap_or(value))
     });
     jinja.add_filter("tojson", tojson);
     jinja.add_function("raise_exception", raise_exception);

@@ -12,6 +12,7 @@ use crate::{ChatTemplate, Error, Result};
 
 /// The deepest JSON that a chat may hold.
 const MAX_DEPTH: usize = 100;
+const MAX_FUEL: u64 = 200_000_000;
 
 /// Which of a template's two forms to run.
 #[derive(Clone, Copy)]
@@ -119,9 +120,10 @@ impl Variables {
         Ok(rewrite(text).into())
     }
 
-    /// One unit pays for an instruction or 64 bytes. Real templates copy text a few times, spend
-    /// some dozens of instructions on a JSON value, and look at every pair of messages.
+    /// One unit pays for an instruction or 64 bytes. Real templates spend dozens of instructions on
+    /// a JSON value, and for each message they may copy the whole prompt and read every other message.
     fn fuel(&self) -> u64 {
-        500_000 + self.bytes + 200 * self.nodes + 20 * self.messages.pow(2)
+        let for_each_message = self.bytes / 16 + 20 * self.messages;
+        (500_000 + self.bytes + 200 * self.nodes + self.messages * for_each_message).min(MAX_FUEL)
     }
 }

@@ -16,6 +16,9 @@ pub(super) const SEAL: char = '⹊';
 /// Stands on both sides of the number of a hidden character.
 pub(super) const HIDDEN: char = '⹋';
 
+/// A template may build a control token around one of these.
+const ROLES: [&str; 4] = ["system", "user", "assistant", "tool"];
+
 /// Seals the brackets and bars of `text`.
 pub(super) fn seal_delimiters(text: &str) -> String {
     let mut sealed = String::with_capacity(text.len());
@@ -38,7 +41,8 @@ pub(super) fn seal(text: &str, tokenizer: &Tokenizer, names: &HashSet<String>) -
         |spelling: String| tokenizer.token_id(&spelling).is_some_and(|id| tokenizer.is_control(id));
     let word = sealed.trim();
     let tags = || [format!("<{word}>"), format!("</{word}>"), format!("[{word}]"), format!("[/{word}]")];
-    if !word.contains(' ') && !names.contains(word) && tags().into_iter().any(is_control) {
+    let is_structure = ROLES.contains(&word) || names.contains(word);
+    if !word.contains(' ') && !is_structure && tags().into_iter().any(is_control) {
         sealed.insert(sealed.trim_end().len(), SEAL);
     }
     // What is left has neither brackets nor bars, such as fairseq's `madeupword0000`.

@@ -8,18 +8,7 @@ use minijinja::syntax::SyntaxConfig;
 use super::seal::seal_delimiters;
 
 /// The methods and filters whose first argument is looked for in a string.
-const SEARCHES: &[&str] = &[
-    "split",
-    "rsplit",
-    "startswith",
-    "endswith",
-    "replace",
-    "find",
-    "rfind",
-    "count",
-    "removeprefix",
-    "removesuffix",
-];
+const SEARCHES: &[&str] = &["split", "startswith", "endswith", "replace", "find", "rfind", "count"];
 
 pub(super) struct Source {
     /// For text as it was written.

@@ -1,9 +1,7 @@
 //! What each `tokenizer.ggml.pre` name stands for. The patterns are the publishers' own, from their
 //! `tokenizer.json` files.
 
-use bitcannon::regexes::{
-    CL100K, DEEPSEEK_BIG, DEEPSEEK_CJK, DEEPSEEK_NUM, GPT2, KIMI_K2, O200K, QWEN35, TEKKEN,
-};
+use bitcannon::regexes::{CL100K, DEEPSEEK_CJK, DEEPSEEK_NUM, GPT2, KIMI_K2, O200K, QWEN35, TEKKEN};
 use tokenizers::SplitDelimiterBehavior::{Contiguous, Isolated};
 use tokenizers::pipeline::PreTokenizer;
 use tokenizers::pre_tokenizers::{Digits, Punctuation, Sequence, Split, SplitPattern};
@@ -61,7 +59,7 @@ const FAMILIES: &[Family] = &[
     },
     Family {
         names: &["deepseek-v3"],
-        steps: &[Known(DEEPSEEK_NUM), Known(DEEPSEEK_CJK), Known(DEEPSEEK_BIG)],
+        steps: &[Known(DEEPSEEK_NUM), Known(DEEPSEEK_CJK), Known(DEEPSEEK_WORDS)],
         ..PLAIN
     },
     Family {
@@ -92,6 +90,11 @@ const FAMILIES: &[Family] = &[
 const QWEN2: &str = concat!(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}",
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+/// Recognised only with the line breaks written as themselves.
+const DEEPSEEK_WORDS: &str = concat!(
+    r##"[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"##,
+    "|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
 );
 const BLOOM: &str = r" ?[^(\s|.,!?\u{2026}\u{3002}\u{FF0C}\u{3001}\u{964}\u{6D4}\u{60C})]+";
 const DEEPSEEK_SCRIPTS: &str = r"[\u{800}-\u{9FA5}\u{AC00}-\u{D7FF}]+";
@@ -144,5 +147,24 @@ impl Family {
         });
         let steps = steps.collect::<tokenizers::Result<_>>().map_err(Error::bad_tokenizer)?;
         Ok(PreTokenizer::Sequence(Sequence::new(steps)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokenizers::pipeline::PreTokenize;
+
+    use super::*;
+
+    /// A `Known` pattern that `tokenizers` does not recognise fails only when it is run.
+    #[test]
+    fn every_family_cuts_text_and_keeps_all_of_it() {
+        let text = "It's 2024,  世界!\n";
+        for family in FAMILIES {
+            let mut spans = Vec::new();
+            family.pre_tokenizer().unwrap().pre_tokenize(text, &mut Default::default(), &mut spans).unwrap();
+            assert!(spans.len() > 3, "{:?}", family.names);
+            assert_eq!(spans.iter().map(|span| &text[span.range()]).collect::<String>(), text);
+        }
     }
 }

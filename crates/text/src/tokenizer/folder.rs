@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use chaski_formats::ModelFiles;
+use hashbrown::DefaultHashBuilder;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
@@ -132,7 +133,7 @@ impl<'a> ModelSection<'a> {
             return Ok(parse::<Vec<(Text, f64)>>(self.vocab.get())?.into_iter().unzip());
         }
         let mut spellings = Vec::new();
-        for (spelling, id) in parse::<HashMap<Text, u32>>(self.vocab.get())? {
+        for (spelling, id) in parse::<HashMap<Text, u32, DefaultHashBuilder>>(self.vocab.get())? {
             *slot(&mut spellings, id, Text::default())? = spelling;
         }
         Ok((spellings, Vec::new()))

@@ -10,6 +10,7 @@ use tokenizers::pipeline::{
     Model, Normalizer, PieceNormalizer, PostProcessor, PreTokenize, PreTokenizer, normalize_all,
 };
 
+use super::charsmap;
 use crate::{Error, Result};
 
 /// A `tokenizers` pipeline with an empty vocabulary, which owns the steps.
@@ -42,7 +43,13 @@ impl Rules {
     /// Reads the steps of a `tokenizer.json` in canonical form.
     pub fn from_json(mut steps: Value) -> Result<Self> {
         steps["model"] = json!({"type": "WordLevel", "vocab": {}, "unk_token": ""});
-        tokenizers::from_json(&steps.to_string()).map(Self).map_err(Error::bad_tokenizer)
+        let pipeline = tokenizers::from_json(&steps.to_string()).map_err(Error::bad_tokenizer)?;
+        for normalizer in pipeline.get_normalizers() {
+            if let Normalizer::Precompiled(precompiled) = normalizer {
+                precompiled.charsmap().map(charsmap::check).transpose()?;
+            }
+        }
+        Ok(Self(pipeline))
     }
 
     pub fn frames(&self) -> &PostProcessor {

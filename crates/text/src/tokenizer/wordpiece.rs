@@ -53,6 +53,10 @@ impl WordPiece {
         ids: &mut Vec<u32>,
     ) -> Option<()> {
         let mut prefix = self.first_prefix.as_str();
+        // Text that holds GGUF's mark for the start of a word is not the start of a word.
+        if !prefix.is_empty() && rest.contains(prefix) {
+            return None;
+        }
         while !rest.is_empty() {
             spelling.clear();
             spelling.extend([prefix, rest]);

@@ -1,7 +1,17 @@
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 
-use chaski_formats::ModelFiles;
-use chaski_text::Tokenizer;
+use chaski_formats::{GgufWriter, Metadata, ModelFiles, Strings};
+use chaski_text::{Encode, Result, Tokenizer};
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::Value;
+
+pub const PARSE: Encode = Encode { add_special: false, parse_special: true };
+pub const FULL: Encode = Encode { add_special: true, parse_special: true };
+
+pub fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
 
 /// A folder of public test files, which are not in the repository.
 pub fn cases(folder: &str) -> Option<PathBuf> {
@@ -12,7 +22,70 @@ pub fn cases(folder: &str) -> Option<PathBuf> {
     Some(PathBuf::from(root?).join(folder))
 }
 
-pub fn public_vocabulary(name: &str) -> Option<Tokenizer> {
-    let files = ModelFiles::open(cases("vocab")?.join(format!("ggml-vocab-{name}.gguf"))).unwrap();
-    Some(Tokenizer::load(&files).unwrap())
+pub fn data(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name)
+}
+
+pub fn json_data(name: &str) -> Value {
+    serde_json::from_str(&fs::read_to_string(data(name)).unwrap()).unwrap()
+}
+
+/// One of the models of scripts/make_tokenizer_cases.py: "qwen2" is a folder, "qwen2.gguf" a file.
+pub fn tiny_files(name: &str) -> ModelFiles {
+    ModelFiles::open(data("tokenizers").join(name)).unwrap()
+}
+
+pub fn tiny(name: &str) -> Tokenizer {
+    Tokenizer::load(&tiny_files(name)).unwrap()
+}
+
+pub fn tiny_metadata(name: &str) -> Metadata {
+    tiny_files(&format!("{name}.gguf")).metadata().clone()
+}
+
+pub fn with_gguf<T>(metadata: Metadata, read: impl FnOnce(&ModelFiles) -> T) -> T {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("model.gguf");
+    GgufWriter::new(metadata).write(&path).unwrap();
+    read(&ModelFiles::open(path).unwrap())
+}
+
+pub fn from_metadata(metadata: Metadata) -> Result<Tokenizer> {
+    with_gguf(metadata, Tokenizer::load)
+}
+
+/// Reads a copy of a tiny folder in which these files are added or replaced.
+pub fn with_folder<T>(name: &str, files: &[(&str, &str)], read: impl FnOnce(&ModelFiles) -> T) -> T {
+    let folder = tempfile::tempdir().unwrap();
+    for file in ["tokenizer.json", "tokenizer_config.json"] {
+        fs::copy(data("tokenizers").join(name).join(file), folder.path().join(file)).unwrap();
+    }
+    for (file, text) in files {
+        fs::write(folder.path().join(file), text).unwrap();
+    }
+    read(&ModelFiles::open(folder.path()).unwrap())
+}
+
+/// Appends tokens of one GGUF token type to a vocabulary that has no scores.
+pub fn with_tokens<'a>(
+    metadata: Metadata,
+    spellings: impl IntoIterator<Item = &'a str>,
+    code: i32,
+) -> Metadata {
+    let mut tokens = metadata.require::<&Strings>("tokenizer.ggml.tokens").unwrap().clone();
+    let mut types: Vec<i32> = metadata.require("tokenizer.ggml.token_type").unwrap();
+    for spelling in spellings {
+        tokens.push(spelling);
+        types.push(code);
+    }
+    metadata.with("tokenizer.ggml.tokens", tokens).with("tokenizer.ggml.token_type", types)
+}
+
+pub fn with_controls<'a>(spellings: impl IntoIterator<Item = &'a str>) -> Tokenizer {
+    from_metadata(with_tokens(tiny_metadata("smollm"), spellings, 3)).unwrap()
+}
+
+/// The control tokens among `ids`, spelled out and joined.
+pub fn controls(tokenizer: &Tokenizer, ids: &[u32]) -> String {
+    tokenizer.decode(&ids.iter().copied().filter(|&id| tokenizer.is_control(id)).collect::<Vec<_>>())
 }

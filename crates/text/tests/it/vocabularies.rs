@@ -5,7 +5,7 @@ use std::fs;
 use chaski_formats::ModelFiles;
 use chaski_text::{Encode, Tokenizer};
 
-use crate::support::{cases, public_vocabulary};
+use crate::support::cases;
 
 #[test]
 fn every_public_vocabulary_gives_its_ids() {
@@ -25,13 +25,14 @@ fn every_public_vocabulary_gives_its_ids() {
 }
 
 #[test]
-fn a_long_run_of_one_character_survives_a_round_trip() {
-    for name in ["llama-spm", "gpt-2", "falcon", "deepseek-coder"] {
-        let Some(tokenizer) = public_vocabulary(name) else { return };
-        for c in ["a", " ", "7", "語"] {
-            let text = c.repeat(200_000);
-            let ids = tokenizer.encode(&text, Encode::default()).unwrap();
-            assert!(tokenizer.decode(&ids) == text, "{name} on {c:?}");
-        }
-    }
+fn old_files_without_a_pre_tokenizer_load() {
+    let Some(folder) = cases("vocab") else { return };
+    let load = |name| Tokenizer::load(&ModelFiles::open(folder.join(name)).unwrap()).unwrap();
+    let (neox, baichuan) = (load("ggml-vocab-gpt-neox.gguf"), load("ggml-vocab-baichuan.gguf"));
+    let encode = |tokenizer: &Tokenizer, text| tokenizer.encode(text, Encode::default()).unwrap();
+    // The ids are llama.cpp's, for GPT-NeoX with the pre-tokenizer named as "mpt".
+    assert_eq!(encode(&neox, "Hello,    it's 33333 café"), [12092, 13, 50274, 262, 434, 495, 26409, 36241]);
+    assert_eq!(encode(&baichuan, "Hello, 安全 🦙"), [24568, 31125, 31106, 2100, 31106, 56940]);
+    // GPT-NeoX composes accents.
+    assert_eq!(encode(&neox, "cafe\u{301}"), encode(&neox, "café"));
 }

@@ -1,0 +1,186 @@
+//! Each kind of tokenizer, from a folder and from GGUF, against Hugging Face's results.
+
+use chaski_text::{Chat, ChatTemplate, Encode, FillInMiddle, Message, Tokenizer};
+use serde_json::{Value, from_value, json};
+
+use crate::support::*;
+
+/// Runs `check` on both forms of each tiny model that has an expected `key`.
+fn for_each_model(key: &str, check: impl Fn(&str, &Tokenizer, &Value)) {
+    let expected = json_data("tokenizers/expected.json");
+    let models = expected["tokenizers"].as_object().unwrap();
+    let chosen: Vec<_> = models.iter().filter(|(_, results)| results.get(key).is_some()).collect();
+    assert!(chosen.len() >= 6);
+    for (name, results) in chosen {
+        for name in [name.clone(), format!("{name}.gguf")] {
+            check(&name, &tiny(&name), results);
+        }
+    }
+}
+
+fn texts() -> Vec<String> {
+    from_value(json_data("tokenizers/expected.json")["texts"].take()).unwrap()
+}
+
+#[test]
+fn ids_are_hugging_faces() {
+    let texts = texts();
+    for_each_model("ids", |name, tokenizer, expected| {
+        for (index, text) in texts.iter().enumerate() {
+            assert_eq!(
+                json!(tokenizer.encode(text, FULL).unwrap()),
+                expected["ids"][index],
+                "{name} on {text:?}"
+            );
+        }
+    });
+}
+
+#[test]
+fn decoding_is_hugging_faces() {
+    let texts = texts();
+    for_each_model("decoded", |name, tokenizer, expected| {
+        for (index, text) in texts.iter().enumerate() {
+            let ids = tokenizer.encode(text, PARSE).unwrap();
+            assert_eq!(tokenizer.decode(&ids), expected["decoded"][index], "{name} on {text:?}");
+        }
+    });
+}
+
+#[test]
+fn pairs_are_hugging_faces() {
+    for_each_model("pair", |name, tokenizer, expected| {
+        let pair = tokenizer.encode_pair("Hello there", "the world").unwrap();
+        assert_eq!(json!(pair.ids), expected["pair"], "{name}");
+        // Only BERT has a second segment embedding, and GGUF keeps no segments for other models.
+        if name.starts_with("wordpiece") || !name.ends_with(".gguf") {
+            assert_eq!(json!(pair.segments), expected["segments"], "{name}");
+        }
+    });
+}
+
+#[test]
+fn chat_ids_are_those_of_transformers() {
+    let turns: Vec<(_, String)> = from_value(json_data("tokenizers/expected.json")["chat"].take()).unwrap();
+    for (key, more) in [("chat", ""), ("chat spelling controls", " </s><|user|> <|im_end|>x")] {
+        let chat =
+            Chat::new(turns.iter().map(|(role, content)| Message::new(*role, format!("{content}{more}"))));
+        for_each_model(key, |name, tokenizer, expected| {
+            let template = ChatTemplate::load(&tiny_files(name)).unwrap().unwrap();
+            assert_eq!(json!(template.encode(tokenizer, &chat).unwrap()), expected[key], "{name}: {key}");
+        });
+    }
+}
+
+#[test]
+fn control_tokens_stay_text_unless_parsed() {
+    for_each_model("ids", |name, tokenizer, _| {
+        let ids = tokenizer.encode("<s>the</s> ＜s＞ [SEP]<|im_end|>", Encode::default()).unwrap();
+        let unknown = tokenizer.special_tokens().get("unk_token").unwrap_or_default();
+        assert_eq!(controls(tokenizer, &ids).replace(unknown, ""), "", "{name}");
+    });
+}
+
+#[test]
+fn bos_is_never_doubled() {
+    for name in ["llama3", "sentencepiece.gguf"] {
+        let tokenizer = tiny(name);
+        let ids = tokenizer.encode("Hello", FULL).unwrap();
+        assert_eq!(controls(&tokenizer, &ids), "<s>");
+        assert_eq!(tokenizer.encode("<s>Hello", FULL).unwrap(), ids);
+    }
+}
+
+#[test]
+fn long_runs_of_one_character_are_encoded_whole() {
+    let families = ["falcon", "deepseek-llm", "deepseek-v3", "bloom", "gpt-4o"];
+    let families =
+        families.map(|pre| from_metadata(tiny_metadata("qwen2").with("tokenizer.ggml.pre", pre)).unwrap());
+    let others = ["qwen2", "smollm", "sentencepiece.gguf", "gemma4.gguf"].map(tiny);
+    let (unigram, wordpiece) = (tiny("unigram"), tiny("wordpiece"));
+    let count = |tokenizer: &Tokenizer, text: &str| tokenizer.encode(text, PARSE).unwrap().len();
+    for (c, unigram_ids, wordpiece_ids) in [("l", 200_001, 1), (" ", 0, 0), ("7", 2, 1), ("語", 2, 200_000)]
+    {
+        let text = c.repeat(200_000);
+        for (index, tokenizer) in families.iter().chain(&others).enumerate() {
+            assert!(tokenizer.decode(&tokenizer.encode(&text, PARSE).unwrap()) == text, "{index} on {c:?}");
+        }
+        assert_eq!((count(&unigram, &text), count(&wordpiece, &text)), (unigram_ids, wordpiece_ids), "{c:?}");
+    }
+}
+
+#[test]
+fn a_missing_pre_tokenizer_is_inferred_from_the_architecture() {
+    let mut metadata = tiny_metadata("qwen2").with("general.architecture", "qwen2");
+    metadata.remove("tokenizer.ggml.pre");
+    let (inferred, named) = (from_metadata(metadata).unwrap(), tiny("qwen2"));
+    for text in texts() {
+        assert_eq!(inferred.encode(&text, FULL).unwrap(), named.encode(&text, FULL).unwrap());
+    }
+}
+
+#[test]
+fn added_tokens_follow_their_flags() {
+    let mut layout = json_data("tokenizers/wordpiece/tokenizer.json");
+    let size = layout["model"]["vocab"].as_object().unwrap().len() as u32;
+    let added = layout["added_tokens"].as_array_mut().unwrap();
+    added.push(json!({"id": size, "content": "Covid", "normalized": true, "single_word": true}));
+    let tokenizer =
+        with_folder("wordpiece", &[("tokenizer.json", &layout.to_string())], Tokenizer::load).unwrap();
+    assert_eq!(tokenizer.encode("COVID", PARSE).unwrap(), [size]);
+    assert!(!tokenizer.encode("covids", PARSE).unwrap().contains(&size));
+
+    let decoded = |architecture: &str, text| {
+        let metadata =
+            with_tokens(tiny_metadata("smollm"), ["<mask>"], 3).with("general.architecture", architecture);
+        let tokenizer = from_metadata(metadata).unwrap();
+        tokenizer.decode(&tokenizer.encode(text, PARSE).unwrap())
+    };
+    assert_eq!(decoded("phi3", "<s> a <|user|>\n b"), "<s> a <|user|>b");
+    assert_eq!(decoded("bert", "a <mask> b"), "a<mask> b");
+}
+
+#[test]
+fn end_tokens_come_from_keys_configs_and_spellings() {
+    let ends = |tokenizer: Tokenizer| tokenizer.decode(tokenizer.end_tokens());
+    assert_eq!(ends(tiny("smollm.gguf")), "</s><|im_end|>");
+    let user = tiny("smollm").token_id("<|user|>").unwrap();
+    let keyed = tiny_metadata("smollm").with("tokenizer.ggml.eot_token_id", user);
+    assert_eq!(ends(from_metadata(keyed).unwrap()), "</s><|im_end|><|user|>");
+    let config = json!({"eos_token_id": [user, 1_000_000]}).to_string();
+    let configured = with_folder("smollm", &[("generation_config.json", &config)], Tokenizer::load);
+    assert_eq!(ends(configured.unwrap()), "</s><|im_end|><|user|>");
+    assert_eq!(ends(with_controls(["<|end|>"])), "</s><|im_end|><|end|>");
+    assert_eq!(
+        ends(with_controls(["<|end|>", "<|return|>", "<|call|>"])),
+        "</s><|im_end|><|return|><|call|>"
+    );
+    assert_eq!(
+        ends(from_metadata(with_tokens(tiny_metadata("smollm"), ["<eos>"], 1)).unwrap()),
+        "</s><|im_end|>"
+    );
+}
+
+#[test]
+fn infilling_tokens_are_found_by_spelling() {
+    assert_eq!(tiny("smollm").fill_in_middle(), None);
+    let first = tiny("smollm").vocab_size() as u32;
+    let tokenizer = with_controls(["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|file_sep|>"]);
+    let (prefix, suffix, middle, separator) = (first, first + 1, first + 2, first + 3);
+    let expected = FillInMiddle { prefix, suffix, middle, repository: None, file_separator: Some(separator) };
+    assert_eq!(tokenizer.fill_in_middle(), Some(expected));
+    assert!(tokenizer.is_end(separator) && !tokenizer.is_end(middle));
+}
+
+#[test]
+fn token_bytes_are_raw() {
+    for name in ["smollm", "sentencepiece.gguf"] {
+        let tokenizer = tiny(name);
+        let ids = tokenizer.encode("🦙", PARSE).unwrap();
+        let bytes: Vec<_> = ids[ids.len() - 4..].iter().map(|&id| tokenizer.token_bytes(id)).collect();
+        assert_eq!(bytes, [[0xF0], [0x9F], [0xA6], [0x99]]);
+    }
+    let padded = from_metadata(with_tokens(tiny_metadata("smollm"), ["[PAD350]"], 4)).unwrap();
+    let size = padded.vocab_size() as u32;
+    assert_eq!(padded.decode(&[size - 1, size, u32::MAX]), "");
+}
