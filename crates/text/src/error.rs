@@ -1,7 +1,7 @@
 /// The result of this crate's fallible calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why text could not become tokens.
+/// Why a tokenizer, a template or a constraint failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -28,6 +28,15 @@ pub enum Error {
     /// The chat template used up its fuel.
     #[error("the chat template ran out of fuel: it loops for ever or makes far too much text")]
     OutOfFuel,
+    /// A schema, regex or grammar cannot be compiled.
+    #[error("the grammar cannot be used: {0}")]
+    BadGrammar(String),
+    /// A constraint was given a token that it does not allow, or met one of its limits.
+    #[error("the constraint failed: {0}")]
+    Constraint(String),
+    /// A chat's tools, or the choice among them, make no sense.
+    #[error("the tools cannot be used: {0}")]
+    BadTools(String),
     /// An input is past one of the stated limits.
     #[error("{what} is {size}, and the limit is {limit}")]
     TooLarge {

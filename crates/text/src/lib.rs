@@ -1,4 +1,4 @@
-//! Tokenizers, streamed text and chat templates for Chaski.
+//! Tokenizers, chat templates, constraints and reply parsers for Chaski.
 //!
 //! ```no_run
 //! use chaski_text::{Chat, ChatTemplate, Message, Tokenizer};
@@ -11,12 +11,14 @@
 //! ```
 
 mod chat;
+mod constraint;
 mod error;
 mod special_tokens;
 mod stream;
 mod tokenizer;
 
 pub use chat::{Chat, ChatTemplate, Ending, Message, Role, ToolCall};
+pub use constraint::{Constraint, Grammar, TokenMask};
 pub use error::{Error, Result};
 pub use special_tokens::SpecialTokens;
 pub use stream::{Chunk, TextStream};

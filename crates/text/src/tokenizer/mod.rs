@@ -15,6 +15,8 @@ mod unigram;
 mod vocabulary;
 mod wordpiece;
 
+use std::sync::{Arc, OnceLock};
+
 use chaski_formats::{Format, ModelFiles};
 
 pub(crate) use self::added::Piece;
@@ -27,6 +29,7 @@ use self::rules::Rules;
 use self::unigram::Unigram;
 use self::vocabulary::{Kind, Vocabulary};
 use self::wordpiece::WordPiece;
+use crate::constraint::Trie;
 use crate::error::check_limit;
 use crate::{Result, SpecialTokens, TextStream};
 
@@ -54,8 +57,15 @@ enum Model {
     WordPiece(WordPiece),
 }
 
-/// A model's tokenizer. It is immutable, so threads can share it.
+/// A model's tokenizer. It is immutable and cheap to clone, so threads can share it.
+#[derive(Clone)]
 pub struct Tokenizer {
+    parts: Arc<Parts>,
+    /// Built for the first constraint.
+    pub(crate) trie: Arc<OnceLock<Result<Trie, String>>>,
+}
+
+struct Parts {
     vocabulary: Vocabulary,
     /// Added tokens that are looked for in the text as it was written.
     raw: Matcher,
@@ -99,7 +109,13 @@ impl Tokenizer {
             }
         }
         let (raw, normalized) = (Matcher::new(raw)?, Matcher::new(normalized)?);
-        Ok(Self { vocabulary, raw, normalized, rules, model, roles, special_tokens })
+        let parts = Parts { vocabulary, raw, normalized, rules, model, roles, special_tokens };
+        Ok(Self { parts: Arc::new(parts), trie: Arc::default() })
+    }
+
+    /// A clone for the trie to hold, which must not hold the trie in turn.
+    pub(crate) fn without_trie(&self) -> Self {
+        Self { parts: self.parts.clone(), trie: Arc::default() }
     }
 
     /// The ids of `text`. A text that already starts with BOS does not get a second one.
@@ -107,7 +123,7 @@ impl Tokenizer {
         let mut ids = Vec::new();
         self.append(text, options.parse_special, true, &mut ids)?;
         if options.add_special {
-            let frame = self.rules.frames().single();
+            let frame = self.parts.rules.frames().single();
             let prefix: Vec<u32> = frame.prefix.iter().map(|(token, _)| token.id()).collect();
             if !ids.starts_with(&prefix) {
                 ids.splice(..0, prefix);
@@ -120,7 +136,7 @@ impl Tokenizer {
     /// Both texts in the model's frame, such as `[CLS] first [SEP] second [SEP]`. Control tokens
     /// that they spell stay text.
     pub fn encode_pair(&self, first: &str, second: &str) -> Result<Pair> {
-        let frame = self.rules.frames().pair();
+        let frame = self.parts.rules.frames().pair();
         let special = |run: &[(tokenizers::Token, u8)]| -> Vec<_> {
             run.iter().map(|&(token, segment)| (token.id(), segment)).collect()
         };
@@ -148,7 +164,7 @@ impl Tokenizer {
         ids: &mut Vec<u32>,
     ) -> Result<()> {
         check_limit("the text's size in bytes", text.len(), Self::MAX_TEXT)?;
-        for piece in self.raw.split(text, |id| parse_special || !self.is_control(id)) {
+        for piece in self.parts.raw.split(text, |id| parse_special || !self.is_control(id)) {
             match piece {
                 Piece::Token(id) => ids.push(id),
                 Piece::Text { text, first } => self.append_normalizing(text, opens && first, ids)?,
@@ -158,16 +174,16 @@ impl Tokenizer {
     }
 
     fn append_normalizing(&self, text: &str, opens: bool, ids: &mut Vec<u32>) -> Result<()> {
-        for piece in self.normalized.split(&self.rules.normalize(text)?, |_| true) {
+        for piece in self.parts.normalized.split(&self.parts.rules.normalize(text)?, |_| true) {
             match piece {
                 Piece::Token(id) => ids.push(id),
                 Piece::Text { text, first } => {
-                    let text = self.rules.mark_spaces(text, opens && first);
-                    let words = self.rules.words(&text)?;
-                    match &self.model {
-                        Model::Bpe(model) => model.encode(&self.vocabulary, words, ids),
-                        Model::Unigram(model) => model.encode(&self.vocabulary, words, ids),
-                        Model::WordPiece(model) => model.encode(&self.vocabulary, words, ids),
+                    let text = self.parts.rules.mark_spaces(text, opens && first);
+                    let words = self.parts.rules.words(&text)?;
+                    match &self.parts.model {
+                        Model::Bpe(model) => model.encode(&self.parts.vocabulary, words, ids),
+                        Model::Unigram(model) => model.encode(&self.parts.vocabulary, words, ids),
+                        Model::WordPiece(model) => model.encode(&self.parts.vocabulary, words, ids),
                     }
                 }
             }
@@ -177,7 +193,7 @@ impl Tokenizer {
 
     /// Cuts `text` at its control tokens.
     pub(crate) fn split_at_controls<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Piece<'a>> {
-        self.raw.split(text, |id| self.is_control(id))
+        self.parts.raw.split(text, |id| self.is_control(id))
     }
 
     /// The text of `ids`, with control tokens spelled out and without the space that SentencePiece
@@ -204,59 +220,59 @@ impl Tokenizer {
         if has_text { TextStream::new(stops) } else { self.reply_stream(stops) }
     }
 
-    fn adds_leading_space(&self) -> bool {
-        matches!(self.model, Model::WordPiece(_)) || self.rules.adds_leading_space()
+    pub(crate) fn adds_leading_space(&self) -> bool {
+        matches!(self.parts.model, Model::WordPiece(_)) || self.parts.rules.adds_leading_space()
     }
 
     /// The bytes that a token stands for, which may be part of a character. A control token gives
     /// its spelling; padding and ids past the vocabulary give none.
     pub fn token_bytes(&self, id: u32) -> &[u8] {
-        self.vocabulary.bytes(id)
+        self.parts.vocabulary.bytes(id)
     }
 
     /// The id of the token that the vocabulary spells as `spelling`, such as `<|im_end|>`.
     pub fn token_id(&self, spelling: &str) -> Option<u32> {
-        self.vocabulary.id(spelling)
+        self.parts.vocabulary.id(spelling)
     }
 
     /// Whether a token marks structure instead of standing for text.
     pub fn is_control(&self, id: u32) -> bool {
-        self.vocabulary.kind(id) == Kind::Control
+        self.parts.vocabulary.kind(id) == Kind::Control
     }
 
     /// One more than the highest id. A model's output layer may be padded past it.
     pub fn vocab_size(&self) -> usize {
-        self.vocabulary.len()
+        self.parts.vocabulary.len()
     }
 
     /// The token that begins a sequence, whether or not [`Encode::add_special`] adds it.
     pub fn bos(&self) -> Option<u32> {
-        self.roles.bos
+        self.parts.roles.bos
     }
 
     /// The token that ends a sequence.
     pub fn eos(&self) -> Option<u32> {
-        self.roles.eos
+        self.parts.roles.eos
     }
 
     /// Every token that ends generation, in ascending order.
     pub fn end_tokens(&self) -> &[u32] {
-        &self.roles.ends
+        &self.parts.roles.ends
     }
 
     /// Whether a token ends generation.
     pub fn is_end(&self, id: u32) -> bool {
-        self.roles.ends.contains(&id)
+        self.parts.roles.ends.contains(&id)
     }
 
     /// The tokens for infilling, if the model has them.
     pub fn fill_in_middle(&self) -> Option<FillInMiddle> {
-        self.roles.fill_in_middle
+        self.parts.roles.fill_in_middle
     }
 
     /// The spellings that a chat template may print, for [`ChatTemplate::new`](crate::ChatTemplate::new).
     pub fn special_tokens(&self) -> &SpecialTokens {
-        &self.special_tokens
+        &self.parts.special_tokens
     }
 }
 
