@@ -58,9 +58,9 @@ fn match_suffixes(tokens: &[u32], matches: &mut Vec<usize>) {
 /// Whether a breaker ends within the text of the last of `tokens`. It may begin in earlier ones.
 fn ends_breaker(dry: &Dry, tokens: &[u32], vocabulary: &dyn Vocabulary) -> bool {
     let backwards = || tokens.iter().rev().flat_map(|&token| vocabulary.bytes(token).iter().rev());
-    let last_len = tokens.last().map_or(0, |&token| vocabulary.bytes(token).len());
-    dry.breakers.iter().filter(|breaker| !breaker.is_empty()).any(|breaker| {
-        let wanted = || breaker.as_bytes().iter().rev();
-        (0..last_len).any(|after| backwards().skip(after).take(breaker.len()).eq(wanted()))
+    let last = tokens.last().map_or(&[][..], |&token| vocabulary.bytes(token));
+    dry.breakers.iter().map(String::as_bytes).any(|breaker| {
+        let mut ends = last.iter().rev().enumerate().filter(|&(_, byte)| Some(byte) == breaker.last());
+        ends.any(|(after, _)| backwards().skip(after).take(breaker.len()).eq(breaker.iter().rev()))
     })
 }

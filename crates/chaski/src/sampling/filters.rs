@@ -19,17 +19,40 @@ impl Shortlist<'_> {
     }
 
     pub fn tail_free(&mut self, share: f32) {
+        self.entries.truncate(self.tail_start(share, 0.0).unwrap_or(usize::MAX));
+    }
+
+    /// [`Self::tail_free`] of a whole row, listing only until the rest could not move the cut.
+    pub fn tail_free_of_row(&mut self, row: &Row<'_>, share: f32) {
+        let mut count = 128;
+        loop {
+            row.top(count, self.entries);
+            if self.entries.len() < count {
+                break;
+            }
+            // Falling probabilities bend by at most twice the first of them.
+            let unlisted = 2.0 * self.probabilities()(&self.entries[count - 2]);
+            if self.tail_start(share, unlisted).is_some_and(|cut| Some(cut) == self.tail_start(share, 0.0)) {
+                break;
+            }
+            count *= 8;
+        }
+        self.tail_free(share);
+    }
+
+    /// Where `share` of the curvature has passed, if the tokens past the list add `unlisted` to it.
+    fn tail_start(&self, share: f32, unlisted: f64) -> Option<usize> {
         let probability = self.probabilities();
         let bend = |three: &[Entry]| {
             (probability(&three[0]) - 2.0 * probability(&three[1]) + probability(&three[2])).abs()
         };
-        let limit = f64::from(share) * self.entries.windows(3).map(bend).sum::<f64>();
+        let limit = f64::from(share) * (self.entries.windows(3).map(bend).sum::<f64>() + unlisted);
         let mut passed = 0.0;
         let cut = self.entries.windows(3).position(|three| {
             passed += bend(three);
             passed > limit
         });
-        self.entries.truncate(cut.map_or(usize::MAX, |cut| cut.max(1)));
+        cut.map(|cut| cut.max(1))
     }
 
     pub fn typical(&mut self, share: f32) {

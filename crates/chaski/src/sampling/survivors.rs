@@ -34,21 +34,27 @@ impl<'a> Survivors<'a> {
         let coldness = settings.temperature.recip();
         let scale = if settings.temperature_first { coldness } else { 1.0 };
         let mut list = Shortlist { entries, scale };
-        if (1..row.logits.len()).contains(&top_k) || tail_free < 1.0 {
-            row.top(if top_k == 0 { usize::MAX } else { top_k }, list.entries);
-            if tail_free < 1.0 {
-                list.tail_free(tail_free);
+        match ((1..row.logits.len()).contains(&top_k), tail_free < 1.0, typical_p < 1.0) {
+            (false, false, false) => {
+                let nucleus_mass =
+                    (top_p < 1.0).then(|| f64::from(top_p) * row.mass_above(f32::NEG_INFINITY, scale));
+                let unlisted = Some(Unlisted { floor: min_p_floor(row.max, min_p, scale), nucleus_mass });
+                return Self { row, list, unlisted, coldness };
             }
-            if typical_p < 1.0 {
-                list.typical(typical_p);
+            (false, false, true) => list.typical_of_row(&row, typical_p),
+            (has_top_k, has_tail_free, has_typical) => {
+                if has_top_k {
+                    row.top(top_k, list.entries);
+                    if has_tail_free {
+                        list.tail_free(tail_free);
+                    }
+                } else {
+                    list.tail_free_of_row(&row, tail_free);
+                }
+                if has_typical {
+                    list.typical(typical_p);
+                }
             }
-        } else if typical_p < 1.0 {
-            list.typical_of_row(&row, typical_p);
-        } else {
-            let nucleus_mass =
-                (top_p < 1.0).then(|| f64::from(top_p) * row.mass_above(f32::NEG_INFINITY, scale));
-            let unlisted = Some(Unlisted { floor: min_p_floor(row.max, min_p, scale), nucleus_mass });
-            return Self { row, list, unlisted, coldness };
         }
         if top_p < 1.0 {
             list.top_p(top_p);
