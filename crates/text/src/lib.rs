@@ -13,6 +13,8 @@
 mod chat;
 mod constraint;
 mod error;
+mod prepare;
+mod reply;
 mod special_tokens;
 mod stream;
 mod tokenizer;
@@ -20,6 +22,8 @@ mod tokenizer;
 pub use chat::{Chat, ChatTemplate, Ending, Message, Role, ToolCall};
 pub use constraint::{Constraint, Grammar, TokenMask};
 pub use error::{Error, Result};
+pub use prepare::{Prepared, ReplyOptions, ToolChoice};
+pub use reply::{Reply, ReplyCall, ReplyEvent, ReplyParser};
 pub use special_tokens::SpecialTokens;
 pub use stream::{Chunk, TextStream};
 pub use tokenizer::{Encode, FillInMiddle, Pair, Tokenizer};

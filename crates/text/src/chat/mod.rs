@@ -8,13 +8,18 @@ mod seal;
 mod source;
 mod tojson;
 
+use std::sync::OnceLock;
+
 use chaski_formats::ModelFiles;
 use serde_json::Value as Json;
 
 pub use self::message::{Chat, Ending, Message, Role, ToolCall};
 use self::program::{Form, Program, Variables};
-use self::seal::{control_tokens, seal, unseal};
+pub(crate) use self::seal::{StandIns, control_tokens};
+use self::seal::{seal, unseal};
+pub(crate) use self::tojson::python_json;
 use crate::error::check_limit;
+use crate::prepare::Abilities;
 use crate::tokenizer::Piece;
 use crate::{Error, Result, SpecialTokens, Tokenizer};
 
@@ -25,11 +30,11 @@ const CONTINUE_HERE: &str = "CHASKI_CONTINUES_HERE ";
 /// A model's Jinja template for turning a [`Chat`] into a prompt.
 #[derive(Debug)]
 pub struct ChatTemplate {
-    source: String,
     default: Program,
     /// Some models have a second template for chats that offer tools.
     tool_use: Option<Program>,
     special_tokens: SpecialTokens,
+    abilities: OnceLock<Abilities>,
 }
 
 impl ChatTemplate {
@@ -51,16 +56,23 @@ impl ChatTemplate {
     pub fn new(source: &str, special_tokens: &SpecialTokens) -> Result<Self> {
         let default = Program::compile(source)?;
         Ok(Self {
-            source: source.to_owned(),
             default,
             tool_use: None,
             special_tokens: special_tokens.clone(),
+            abilities: OnceLock::new(),
         })
     }
 
     /// The Jinja source of the default template.
     pub fn source(&self) -> &str {
-        &self.source
+        &self.default.source
+    }
+
+    pub(crate) fn abilities(&self) -> &Abilities {
+        self.abilities.get_or_init(|| {
+            let for_tools = self.tool_use.as_ref().map_or("", |program| &program.source);
+            Abilities::probe(self, &[self.source(), for_tools].concat())
+        })
     }
 
     /// The prompt as text, for showing. It no longer says which control tokens a message only
@@ -72,13 +84,24 @@ impl ChatTemplate {
     /// The prompt's ids, as transformers' `apply_chat_template` gives them, except that only the
     /// template makes control tokens: those that the chat spells stay text.
     pub fn encode(&self, tokenizer: &Tokenizer, chat: &Chat) -> Result<Vec<u32>> {
-        let plain = self.render(chat)?;
+        Ok(self.encode_with(tokenizer, chat, &StandIns::default())?.0)
+    }
+
+    /// The prompt's ids and its text.
+    pub(crate) fn encode_with(
+        &self,
+        tokenizer: &Tokenizer,
+        chat: &Chat,
+        stand_ins: &StandIns,
+    ) -> Result<(Vec<u32>, String)> {
+        let plain = stand_ins.restore(self.render(chat)?);
         let sealed =
             self.run(chat, Form::Sealed, &|text| seal(text, tokenizer, &self.program(chat).names))?;
+        let sealed = stand_ins.restore(sealed);
         let mut ids = Vec::new();
         if control_tokens(&plain, tokenizer).eq(control_tokens(&sealed, tokenizer)) {
             tokenizer.append(&plain, true, true, &mut ids)?;
-            return Ok(ids);
+            return Ok((ids, plain));
         }
         for piece in tokenizer.split_at_controls(&sealed) {
             match piece {
@@ -86,7 +109,7 @@ impl ChatTemplate {
                 Piece::Text { text, first } => tokenizer.append(&unseal(text), false, first, &mut ids)?,
             }
         }
-        Ok(ids)
+        Ok((ids, plain))
     }
 
     /// The lengths, ascending, of the prefixes of `prompt` that later prompts are likely to share:
@@ -95,6 +118,16 @@ impl ChatTemplate {
     ///
     /// Each is found by encoding such a later chat, so it costs about three calls of `encode`.
     pub fn branch_points(&self, tokenizer: &Tokenizer, chat: &Chat, prompt: &[u32]) -> Vec<usize> {
+        self.branch_points_with(tokenizer, chat, prompt, &StandIns::default())
+    }
+
+    pub(crate) fn branch_points_with(
+        &self,
+        tokenizer: &Tokenizer,
+        chat: &Chat,
+        prompt: &[u32],
+        stand_ins: &StandIns,
+    ) -> Vec<usize> {
         // No real message starts like this, so a shared prefix ends where the message begins.
         const OTHER: &str = "\u{2042}";
         let shared = |kept: usize, more: &[Message], ending| {
@@ -102,7 +135,7 @@ impl ChatTemplate {
             let later =
                 Chat { messages, ending, tools: chat.tools.clone(), variables: chat.variables.clone() };
             // A chat that the template refuses is one that cannot follow.
-            let ids = self.encode(tokenizer, &later).unwrap_or_default();
+            let (ids, _) = self.encode_with(tokenizer, &later, stand_ins).unwrap_or_default();
             prompt.iter().zip(&ids).take_while(|(a, b)| a == b).count()
         };
         let instructions = chat

@@ -24,6 +24,7 @@ pub(super) enum Form {
 #[derive(Debug)]
 pub(super) struct Program {
     jinja: Environment<'static>,
+    pub source: String,
     /// The template's identifiers and strings.
     pub names: HashSet<String>,
 }
@@ -36,7 +37,7 @@ impl Program {
             let mut jinja = jinja::environment()?;
             jinja.add_template_owned(Form::Plain.name(), plain)?;
             jinja.add_template_owned(Form::Sealed.name(), sealed)?;
-            Ok(Self { jinja, names })
+            Ok(Self { jinja, source: source.to_owned(), names })
         };
         compile().map_err(|error| Error::BadTemplate(describe(&error)))
     }

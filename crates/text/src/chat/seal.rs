@@ -7,6 +7,7 @@
 
 use std::collections::HashSet;
 use std::fmt::Write;
+use std::hash::{BuildHasher, RandomState};
 
 use crate::Tokenizer;
 use crate::tokenizer::Piece;
@@ -72,9 +73,29 @@ pub(super) fn unseal(sealed: &str) -> String {
     text
 }
 
-pub(super) fn control_tokens<'a>(text: &'a str, tokenizer: &'a Tokenizer) -> impl Iterator<Item = u32> {
+pub(crate) fn control_tokens<'a>(text: &'a str, tokenizer: &'a Tokenizer) -> impl Iterator<Item = u32> {
     tokenizer.split_at_controls(text).filter_map(|piece| match piece {
         Piece::Token(id) => Some(id),
         Piece::Text { .. } => None,
     })
+}
+
+/// Carries markup of our own through a template unsealed, as words that no caller can guess.
+#[derive(Default)]
+pub(crate) struct StandIns(Vec<(String, &'static str)>);
+
+impl StandIns {
+    /// The word to put into a message for `markup`.
+    pub fn add(&mut self, markup: &'static str) -> String {
+        if let Some((word, _)) = self.0.iter().find(|(_, known)| *known == markup) {
+            return word.clone();
+        }
+        let word = format!("CHASKI{:016X}", RandomState::new().hash_one(markup));
+        self.0.push((word.clone(), markup));
+        word
+    }
+
+    pub(super) fn restore(&self, prompt: String) -> String {
+        self.0.iter().fold(prompt, |prompt, (word, markup)| prompt.replace(word, markup))
+    }
 }

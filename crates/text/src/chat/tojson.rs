@@ -50,6 +50,17 @@ pub(super) fn tojson(
     Ok(writer.text)
 }
 
+/// JSON with a space after each comma and colon, as models are used to.
+pub(crate) fn python_json(value: &serde_json::Value) -> String {
+    // Strings hold no raw line breaks, so every one is part of the layout.
+    let lines = format!("{value:#}");
+    lines
+        .lines()
+        .map(str::trim_start)
+        .flat_map(|line| [line, if line.ends_with(',') { " " } else { "" }])
+        .collect()
+}
+
 /// A float as Python's `repr` writes it.
 pub(super) fn python_float(number: f64) -> String {
     let text = format!("{number:?}");

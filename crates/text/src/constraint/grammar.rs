@@ -2,11 +2,11 @@
 
 use std::thread;
 
-use llguidance::api::TopLevelGrammar;
+use llguidance::api::{GrammarInit, TopLevelGrammar};
 use llguidance::{Matcher, regex_to_lark};
 use serde_json::{Value, json};
 
-use super::trie::Trie;
+use super::trie::{Trie, limits};
 use super::{describe, gbnf, schema};
 use crate::error::check_limit;
 use crate::{Error, Result, Tokenizer};
@@ -66,6 +66,12 @@ fn any_object() -> Value {
 fn checked(source: &str) -> Result<&str> {
     check_limit("the grammar's size in bytes", source.len(), Grammar::MAX_SIZE)?;
     Ok(source.trim_start_matches('\u{FEFF}'))
+}
+
+/// Whether a schema can be compiled, which takes no tokenizer to tell.
+pub(crate) fn check_schema(schema: &Value) -> Result<()> {
+    let grammar = GrammarInit::Serialized(TopLevelGrammar::from_json_schema(schema::for_writing(schema)?));
+    on_deep_stack(|| grammar.to_internal(None, limits()).map(drop).map_err(refusal))
 }
 
 /// A Lark literal.

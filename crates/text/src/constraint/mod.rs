@@ -12,7 +12,7 @@ use llguidance::Matcher;
 use llguidance::toktrie::{SimpleVob, TokEnv};
 
 pub use self::grammar::Grammar;
-pub(crate) use self::grammar::quote;
+pub(crate) use self::grammar::{check_schema, quote};
 pub(crate) use self::trie::Trie;
 use crate::{Error, Result, Tokenizer};
 

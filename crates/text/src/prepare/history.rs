@@ -1,0 +1,162 @@
+//! Rewrites the parts of a chat that its template would refuse or leave out.
+
+use std::collections::HashMap;
+use std::mem;
+
+use serde_json::json;
+
+use super::Abilities;
+use crate::chat::{StandIns, python_json};
+use crate::reply::formats::{Format, Hermes};
+use crate::{Chat, ChatTemplate, Message, Role, ToolCall};
+
+/// Returns what stands in for the markup that it puts into messages.
+pub(super) fn fit(chat: &mut Chat, can: &Abilities) -> StandIns {
+    let mut stand_ins = StandIns::default();
+    let mut write = |calls: &[ToolCall]| write_calls(can.format, calls, &mut stand_ins);
+    let messages = &mut chat.messages;
+    link_results(messages, can.format);
+    if can.calls && !can.parallel_calls {
+        *messages = one_call_each(mem::take(messages));
+    }
+    if !can.tools && !chat.tools.is_empty() {
+        let example = ToolCall {
+            id: String::new(),
+            name: "tool_name".into(),
+            arguments: json!({"parameter": "value"}),
+        };
+        let tools: Vec<_> =
+            chat.tools.drain(..).map(|tool| python_json(tool.get("function").unwrap_or(&tool))).collect();
+        let description = format!(
+            "You can call these tools, each given with the JSON Schema of its parameters:\n{}\n\n\
+             To call a tool, write:\n{}\nIts result will follow. If no tool is needed, just answer.",
+            tools.join("\n"),
+            write(&[example]),
+        );
+        match messages.first_mut().filter(|first| is_instruction(first)) {
+            Some(first) => append(&mut first.content, &description),
+            None => messages.insert(0, Message::system(description)),
+        }
+    }
+
+    let mut fitted: Vec<Message> = Vec::new();
+    let mut rewrote_last = false;
+    for mut message in mem::take(messages) {
+        if !message.tool_calls.is_empty() && !can.calls {
+            append(&mut message.content, &write(&mem::take(&mut message.tool_calls)));
+        } else if let Some(reasoning) = &mut message.reasoning
+            && !message.tool_calls.is_empty()
+            && !can.reasoned_calls
+        {
+            append(reasoning, &mem::take(&mut message.content));
+        }
+        let (role, opens) = (message.role, fitted.iter().all(is_instruction));
+        if role == Role::Tool && !can.results {
+            message = Message::user(format!("<tool_response>\n{}\n</tool_response>", message.content));
+        } else if is_instruction(&message) && !(can.system && (opens || can.late_system)) {
+            message.role = Role::User;
+        }
+        let rewrote = message.role != role;
+        match fitted.last_mut() {
+            Some(last) if is_instruction(last) && is_instruction(&message) && !can.late_system => {
+                append(&mut last.content, &message.content);
+            }
+            Some(last)
+                if last.role == message.role
+                    && matches!(last.role, Role::User | Role::Assistant)
+                    && last.tool_calls.is_empty()
+                    && (rewrote || rewrote_last || !can.repeated_roles) =>
+            {
+                append(&mut last.content, &message.content);
+                last.tool_calls = message.tool_calls;
+            }
+            _ => fitted.push(message),
+        }
+        rewrote_last = rewrote;
+    }
+    *messages = fitted;
+    stand_ins
+}
+
+fn is_instruction(message: &Message) -> bool {
+    matches!(message.role, Role::System | Role::Developer)
+}
+
+fn append(text: &mut String, paragraph: &str) {
+    if !text.is_empty() && !paragraph.is_empty() {
+        text.push_str("\n\n");
+    }
+    text.push_str(paragraph);
+}
+
+/// Gives calls the ids that the format wants, and results their tool's name.
+fn link_results(messages: &mut [Message], format: &dyn Format) {
+    let mut names = HashMap::new();
+    for message in messages {
+        for call in &mut message.tool_calls {
+            call.id = format.call_id(&call.id);
+            names.insert(call.id.clone(), call.name.clone());
+        }
+        if message.role == Role::Tool {
+            let id = format.call_id(message.tool_call_id.as_deref().unwrap_or_default());
+            message.name = message.name.take().or_else(|| names.get(&id).cloned());
+            message.tool_call_id = Some(id);
+        }
+    }
+}
+
+/// Makes a message of each call, with the call's result after it.
+fn one_call_each(messages: Vec<Message>) -> Vec<Message> {
+    let mut split = Vec::new();
+    let mut messages = messages.into_iter().peekable();
+    while let Some(mut message) = messages.next() {
+        if message.tool_calls.len() < 2 {
+            split.push(message);
+            continue;
+        }
+        let mut results: Vec<_> =
+            std::iter::from_fn(|| messages.next_if(|next| next.role == Role::Tool)).collect();
+        for call in mem::take(&mut message.tool_calls) {
+            let result = results.iter().position(|result| result.tool_call_id.as_ref() == Some(&call.id));
+            split.push(Message {
+                tool_calls: vec![call],
+                ..mem::replace(&mut message, Message::assistant(""))
+            });
+            split.extend(result.map(|index| results.remove(index)));
+        }
+        split.append(&mut results);
+    }
+    split
+}
+
+/// Calls as text. Only the format's own markup can become control tokens, not any that they spell.
+fn write_calls(format: &'static dyn Format, calls: &[ToolCall], stand_ins: &mut StandIns) -> String {
+    let write = |calls: &[ToolCall]| format.write(calls).or_else(|| Hermes.write(calls)).unwrap_or_default();
+    let markup: Vec<_> = [format.opener()].into_iter().chain(format.markers().iter().copied()).collect();
+    let count = |text: &str| markup.iter().map(|marker| text.matches(marker).count()).sum::<usize>();
+    let blank = ToolCall { id: String::new(), name: String::new(), arguments: json!({}) };
+    let text = write(calls);
+    if count(&text) > count(&write(&vec![blank; calls.len()])) {
+        return text;
+    }
+    markup.iter().fold(text, |text, marker| text.replace(marker, &stand_ins.add(marker)))
+}
+
+/// Moves each schema that the template fails on into its tool's description.
+pub(super) fn simplify_tools(chat: &mut Chat, template: &ChatTemplate) {
+    for tool in &mut chat.tools {
+        if template.render(&Chat { tools: vec![tool.clone()], ..Chat::new([Message::user("Why?")]) }).is_ok()
+        {
+            continue;
+        }
+        let function = tool.get("function").unwrap_or(tool);
+        let mut description = function["description"].as_str().unwrap_or_default().to_owned();
+        if let Some(schema) = function.get("parameters").filter(|schema| !schema.is_null()) {
+            append(&mut description, &format!("The JSON Schema of its parameters: {}", python_json(schema)));
+        }
+        let parameters = json!({"type": "object", "properties": {}});
+        let function =
+            json!({"name": function["name"], "description": description, "parameters": parameters});
+        *tool = json!({"type": "function", "function": function});
+    }
+}

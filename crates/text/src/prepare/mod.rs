@@ -1,0 +1,140 @@
+//! From a chat to everything that generating its reply needs.
+
+mod abilities;
+mod grammar;
+mod history;
+
+use std::sync::Arc;
+
+pub(crate) use self::abilities::Abilities;
+use crate::chat::control_tokens;
+use crate::error::check_limit;
+use crate::reply::formats::{Format, THINK, Tags};
+use crate::reply::{Place, Syntax, Tool};
+use crate::{Chat, ChatTemplate, Ending, Error, Grammar, ReplyParser, Result, Tokenizer};
+
+/// Whether the model calls a tool.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum ToolChoice {
+    /// It decides.
+    #[default]
+    Auto,
+    /// It is not shown the tools.
+    None,
+    /// It calls at least one.
+    Required,
+    /// It calls this one, once.
+    Named(String),
+}
+
+/// What a reply must be like.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReplyOptions {
+    /// Whether the model calls a tool.
+    pub tool_choice: ToolChoice,
+    /// Whether it may make several calls. True by default.
+    pub parallel_calls: bool,
+    /// What an answer must fit. Reasoning and calls are not held to it.
+    pub format: Option<Grammar>,
+}
+
+impl Default for ReplyOptions {
+    fn default() -> Self {
+        Self { tool_choice: ToolChoice::Auto, parallel_calls: true, format: None }
+    }
+}
+
+/// A prompt, and the means to guide and read its reply.
+#[derive(Clone, Debug)]
+pub struct Prepared {
+    /// The prompt.
+    pub ids: Vec<u32>,
+    /// See [`ChatTemplate::branch_points`].
+    pub branch_points: Vec<usize>,
+    /// What the whole reply must fit, if anything.
+    pub grammar: Option<Grammar>,
+    /// The control tokens that the parser reads, ascending. Spell these out in its text, and no others.
+    pub markers: Vec<u32>,
+    /// Reads the reply.
+    pub parser: ReplyParser,
+}
+
+impl ChatTemplate {
+    /// The most tools in a chat.
+    pub const MAX_TOOLS: usize = 1024;
+
+    /// Readies a request for the reply to `chat`.
+    ///
+    /// Unlike [`Self::encode`], it first rewrites whatever this template would refuse or leave out,
+    /// such as a system prompt or tools. It may compile a grammar, so keep it off the thread that decodes.
+    pub fn prepare(&self, tokenizer: &Tokenizer, chat: &Chat, options: &ReplyOptions) -> Result<Prepared> {
+        check_limit("the number of messages", chat.messages.len(), Self::MAX_MESSAGES)?;
+        let tools = callable(chat, &options.tool_choice)?;
+        let abilities = self.abilities();
+        let mut chat =
+            Chat { tools: if tools.is_empty() { Vec::new() } else { chat.tools.clone() }, ..chat.clone() };
+        let stand_ins = history::fit(&mut chat, abilities);
+        let (ids, text) = match self.encode_with(tokenizer, &chat, &stand_ins) {
+            Err(Error::Render(_)) if !chat.tools.is_empty() => {
+                history::simplify_tools(&mut chat, self);
+                self.encode_with(tokenizer, &chat, &stand_ins)?
+            }
+            encoded => encoded?,
+        };
+
+        // Some models reason although their template says nothing of it.
+        let reasoning = abilities.reasoning.or(tokenizer.token_id(THINK.open).map(|_| &THINK));
+        let place = reasoning.map_or(Place::Answer, |tags| place(abilities.format, tags, &chat, &text));
+        let syntax = Syntax { format: abilities.format, reasoning, place, tools };
+        Ok(Prepared {
+            branch_points: self.branch_points_with(tokenizer, &chat, &ids, &stand_ins),
+            grammar: grammar::for_reply(tokenizer, &syntax, options, abilities.reasoning)?,
+            markers: markers(tokenizer, &syntax),
+            parser: ReplyParser::new(Arc::new(syntax)),
+            ids,
+        })
+    }
+}
+
+/// The tools that the reply may call.
+fn callable(chat: &Chat, choice: &ToolChoice) -> Result<Vec<Tool>> {
+    check_limit("the number of tools", chat.tools.len(), ChatTemplate::MAX_TOOLS)?;
+    let mut tools = chat.tools.iter().map(Tool::new).collect::<Result<Vec<_>>>()?;
+    match choice {
+        ToolChoice::None => tools.clear(),
+        ToolChoice::Required if tools.is_empty() => {
+            return Err(Error::BadTools("a call is required, but there are none".into()));
+        }
+        ToolChoice::Named(name) => {
+            let named = tools.into_iter().find(|tool| tool.name == *name);
+            tools = vec![named.ok_or_else(|| Error::BadTools(format!("none of them is named {name:?}")))?];
+        }
+        ToolChoice::Auto | ToolChoice::Required => {}
+    }
+    Ok(tools)
+}
+
+fn place(format: &dyn Format, tags: &Tags, chat: &Chat, prompt: &str) -> Place {
+    let begun =
+        chat.messages.last().filter(|_| chat.ending == Ending::Continue).map(|last| last.content.trim());
+    match begun {
+        Some(text) if text.starts_with(tags.open) && !text.contains(tags.close) => Place::Reasoning,
+        Some(_) => Place::Answer,
+        None if prompt.trim_end().ends_with(tags.open) => Place::Reasoning,
+        // Harmony ends every prompt as it ends reasoning, and then has a header for the answer.
+        None if prompt.trim_end().ends_with(tags.close) && format.answer_opener().is_empty() => Place::Answer,
+        None => Place::Start,
+    }
+}
+
+fn markers(tokenizer: &Tokenizer, syntax: &Syntax) -> Vec<u32> {
+    let mut markup: Vec<&str> = syntax.reasoning.iter().flat_map(|tags| [tags.open, tags.close]).collect();
+    if !syntax.tools.is_empty() {
+        markup.push(syntax.format.opener());
+        markup.extend(syntax.format.markers());
+    }
+    let mut ids: Vec<_> = markup.into_iter().flat_map(|text| control_tokens(text, tokenizer)).collect();
+    ids.sort_unstable();
+    ids.dedup();
+    ids
+}

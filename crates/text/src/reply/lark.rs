@@ -1,0 +1,162 @@
+//! Writes the Lark grammar of a reply. Most methods return an expression for use in a rule.
+
+use std::fmt::Write;
+
+use serde_json::Value;
+
+use super::bare::{self, Bare};
+use super::tool::{Parameter, Tool};
+use crate::constraint::{quote, schema};
+use crate::error::check_limit;
+use crate::tokenizer::Piece;
+use crate::{Grammar, Result, Tokenizer};
+
+pub(crate) const ANY: &str = "/(?s:.*)/";
+
+pub(crate) struct Lark<'a> {
+    tokenizer: &'a Tokenizer,
+    rules: String,
+    count: usize,
+    /// Whether a reply may hold several calls.
+    pub parallel: bool,
+}
+
+impl<'a> Lark<'a> {
+    pub fn new(tokenizer: &'a Tokenizer, parallel: bool) -> Self {
+        Self { tokenizer, rules: String::new(), count: 0, parallel }
+    }
+
+    pub fn finish(self, start: &str) -> Grammar {
+        Grammar::Lark(format!("start: {start}\n{}", self.rules))
+    }
+
+    /// A name for a rule that is defined later.
+    pub fn reserve(&mut self) -> String {
+        self.count += 1;
+        format!("r{}", self.count)
+    }
+
+    pub fn define(&mut self, name: &str, body: &str) {
+        writeln!(self.rules, "{name}: {body}").expect("writing to a String cannot fail");
+    }
+
+    pub fn rule(&mut self, body: &str) -> String {
+        let name = self.reserve();
+        self.define(&name, body);
+        name
+    }
+
+    fn terminal(&mut self, body: &str) -> String {
+        let name = self.reserve().to_uppercase();
+        self.define(&name, body);
+        name
+    }
+
+    /// A format's own text, with the control tokens that it spells.
+    pub fn markup(&self, text: &str) -> String {
+        let pieces = self.tokenizer.split_at_controls(text).map(|piece| match piece {
+            Piece::Token(id) => format!("<[{id}]>"),
+            Piece::Text { text, .. } => quote(text),
+        });
+        pieces.collect::<Vec<_>>().join(" ")
+    }
+
+    pub fn json(&mut self, schema: &Value) -> Result<String> {
+        check_limit("the size in bytes of the tools' grammar", self.rules.len(), Grammar::MAX_SIZE)?;
+        Ok(self.rule(&format!("%json {}", schema::for_writing(schema)?)))
+    }
+
+    pub fn embed(&mut self, grammar: &Grammar) -> Result<String> {
+        Ok(self.rule(&format!("%lark {{\n{}\n}}", grammar.to_lark(self.tokenizer)?)))
+    }
+
+    /// Text that fits the terminal `shape` and does not spell `markup`.
+    pub fn text_without(&mut self, shape: &str, markup: &str) -> String {
+        self.terminal(&without(shape, markup))
+    }
+
+    /// Text that fits the terminal `shape`, up to and with the first `markup`.
+    pub fn text_until(&mut self, shape: &str, markup: &str) -> String {
+        let text = without(shape, markup.trim());
+        // Text and the markup's first letters are one lexeme, or the text would swallow them.
+        let lead = match self.tokenizer.split_at_controls(markup).next() {
+            Some(Piece::Text { text, .. }) if markup.starts_with(text) => text,
+            _ => "",
+        };
+        let text = self.terminal(&format!("({text}) {}", quote(lead)));
+        format!("{text} {}", self.markup(&markup[lead.len()..]))
+    }
+
+    /// A call of any of `tools`, or several with the markup `between` them if that is allowed.
+    pub fn calls(
+        &mut self,
+        tools: &[Tool],
+        between: Option<&str>,
+        call: impl Fn(&mut Self, &Tool) -> Result<String>,
+    ) -> Result<String> {
+        let calls = tools.iter().map(|tool| call(self, tool)).collect::<Result<Vec<_>>>()?;
+        let call = self.rule(&calls.join(" | "));
+        Ok(match between.filter(|_| self.parallel) {
+            Some(between) => format!("{call} ({} {call})*", self.markup(between)),
+            None => call,
+        })
+    }
+
+    /// The `members` in their order, with at least the required ones and `separator` between them.
+    pub(super) fn members(
+        &mut self,
+        members: &[Parameter],
+        separator: &str,
+        mut member: impl FnMut(&mut Self, &Parameter) -> Result<String>,
+    ) -> Result<String> {
+        // What may be left when nothing has been written yet, and when something has.
+        let (mut first, mut later, separator) = (quote(""), quote(""), quote(separator));
+        for parameter in members.iter().rev() {
+            let body = member(self, parameter)?;
+            let (skip, optional) =
+                if parameter.required { (String::new(), "") } else { (format!("| {first}"), "?") };
+            first = self.rule(&format!("{body} {later} {skip}"));
+            later = self.rule(&format!("({separator} {body}){optional} {later}"));
+        }
+        Ok(first)
+    }
+
+    /// Arguments that each are `open`, the name, `middle`, the value without quotes and `close`.
+    pub(super) fn tagged_arguments(
+        &mut self,
+        tool: &Tool,
+        [open, middle, close]: [&str; 3],
+    ) -> Result<String> {
+        let (open, middle) = (self.markup(open), self.markup(middle));
+        let Some(parameters) = tool.parameters()? else {
+            return Ok(format!("({open} /[\\w.-]{{1,64}}/ {middle} {})*", self.text_until(ANY, close)));
+        };
+        self.members(&parameters, "", |lark, Parameter { name, schema, .. }| {
+            let value = match bare::values(tool, schema) {
+                Some(values) => lark.bare_values(&values, "", close),
+                None => format!("{} {}", lark.json(&tool.standalone(schema))?, lark.markup(close)),
+            };
+            Ok(format!("{open} {} {middle} {value}", quote(name)))
+        })
+    }
+
+    /// One of `values`: a string between `open` and `close`, or null, which only tags surround.
+    pub(super) fn bare_values(&mut self, values: &[Bare], open: &str, close: &str) -> String {
+        let (opener, closer) = (self.markup(open), self.markup(close));
+        let options = values.iter().map(|value| match *value {
+            Bare::Null if open.is_empty() => format!("\"null\" {closer}"),
+            Bare::Null => quote("null"),
+            Bare::Exact(text) => format!("{opener} {} {closer}", quote(text)),
+            Bare::Length(min, max) => {
+                let max = max.map(|max| max.to_string()).unwrap_or_default();
+                format!("{opener} {}", self.text_until(&format!("/(?s:.{{{min},{max}}})/"), close))
+            }
+        });
+        let options = options.collect::<Vec<_>>().join(" | ");
+        self.rule(&options)
+    }
+}
+
+fn without(shape: &str, markup: &str) -> String {
+    format!("{shape} & ~({ANY} {} {ANY})", quote(markup))
+}

@@ -1,0 +1,132 @@
+//! A tool on offer, and what its schema says about its parameters.
+
+use serde_json::{Value, json};
+
+use crate::constraint::schema::{OPTIONS, visit};
+use crate::{Error, Result};
+
+/// Keywords that rule out no value.
+const NOTES: &[&str] = &[
+    "title",
+    "description",
+    "default",
+    "examples",
+    "deprecated",
+    "$comment",
+    "$schema",
+    "$defs",
+    "definitions",
+    OPTIONS,
+];
+
+#[derive(Clone)]
+pub(crate) struct Tool {
+    pub name: String,
+    /// The schema of its arguments.
+    pub schema: Value,
+    pub strict: bool,
+}
+
+pub(super) struct Parameter<'a> {
+    pub name: &'a str,
+    pub schema: &'a Value,
+    pub required: bool,
+}
+
+impl Tool {
+    pub fn new(tool: &Value) -> Result<Self> {
+        let function = tool.get("function").unwrap_or(tool);
+        let name = function["name"].as_str().filter(|name| !name.is_empty());
+        let name = name.ok_or_else(|| Error::BadTools("one of them has no name".into()))?.to_owned();
+        let mut schema = match &function["parameters"] {
+            Value::Object(keywords) if !keywords.is_empty() => Value::Object(keywords.clone()),
+            _ => json!({"properties": {}}),
+        };
+        schema["type"] = "object".into();
+        if schema["properties"] == json!({}) && has_only(&schema, &["type", "properties", "required"]) {
+            schema["additionalProperties"] = false.into();
+        }
+        let strict = function["strict"] == true;
+        if !strict {
+            schema[OPTIONS] = json!({"lenient": true});
+        }
+        Ok(Self { name, schema, strict })
+    }
+
+    /// Follows a part of this tool's schema that only refers to another.
+    pub(super) fn resolve<'a>(&'a self, part: &'a Value) -> &'a Value {
+        let target = |part: &&'a Value| {
+            let pointer = part["$ref"].as_str()?.strip_prefix('#')?;
+            self.schema.pointer(pointer).filter(|_| has_only(part, &["$ref"]))
+        };
+        std::iter::successors(Some(part), target).take(8).last().unwrap_or(part)
+    }
+
+    /// A part of this tool's schema as a schema of its own.
+    pub(super) fn standalone(&self, part: &Value) -> Value {
+        let (mut whole, mut refers) = (json!({"allOf": [part]}), false);
+        visit(&mut whole, &mut |part| refers |= part.get("$ref").is_some());
+        if refers {
+            whole["$defs"] = json!({"tool": self.schema});
+            visit(&mut whole, &mut |part| {
+                if let Some(pointer) = part["$ref"].as_str().and_then(|target| target.strip_prefix('#')) {
+                    part["$ref"] = format!("#/$defs/tool{pointer}").into();
+                }
+            });
+        }
+        if let Some(options) = self.schema.get(OPTIONS) {
+            whole[OPTIONS] = options.clone();
+        }
+        whole
+    }
+
+    /// The parameters, for a format that writes them one by one. `None` if any are allowed.
+    pub(super) fn parameters(&self) -> Result<Option<Vec<Parameter<'_>>>> {
+        match (properties(&self.schema), other_keyword(&self.schema, OBJECT)) {
+            (Some(parameters), _) => Ok(Some(parameters)),
+            _ if !self.strict || has_only(&self.schema, &["type"]) => Ok(None),
+            (None, keyword) => Err(Error::BadGrammar(format!(
+                "the parameters of the tool \"{}\" use \"{}\" in a way that this model's calls cannot be held to",
+                self.name,
+                keyword.unwrap_or("required")
+            ))),
+        }
+    }
+}
+
+const OBJECT: &[&str] = &["type", "properties", "required", "additionalProperties"];
+
+/// The properties of an object, if its schema does no more than list them.
+pub(super) fn properties(schema: &Value) -> Option<Vec<Parameter<'_>>> {
+    let listed = schema["properties"].as_object().filter(|_| has_only(schema, OBJECT))?;
+    let required: Vec<_> =
+        schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+    let required = std::collections::HashSet::<_>::from_iter(required);
+    let parameters = listed.iter().map(|(name, schema)| Parameter {
+        name,
+        schema,
+        required: required.contains(name.as_str()),
+    });
+    required.iter().all(|name| listed.contains_key(*name)).then(|| parameters.collect())
+}
+
+fn other_keyword<'a>(schema: &'a Value, keywords: &[&str]) -> Option<&'a str> {
+    let mut used = schema.as_object()?.keys().map(String::as_str);
+    used.find(|keyword| !keywords.contains(keyword) && !NOTES.contains(keyword))
+}
+
+/// Whether only these keywords restrict a schema's values.
+pub(super) fn has_only(schema: &Value, keywords: &[&str]) -> bool {
+    *schema != false && other_keyword(schema, keywords).is_none()
+}
+
+/// The types that a schema names, if any.
+pub(super) fn type_names(schema: &Value) -> Vec<&str> {
+    let names = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+    names.iter().filter_map(Value::as_str).collect()
+}
+
+/// The values that a schema lists, if it does.
+pub(super) fn listed_values(schema: &Value) -> Option<&[Value]> {
+    schema.get("const").map(std::slice::from_ref).or(schema["enum"].as_array().map(Vec::as_slice))
+}
