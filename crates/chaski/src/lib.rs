@@ -1,6 +1,54 @@
 //! Runs GGUF language models on your own machine.
+//!
+//! ```no_run
+//! use chaski::{Chat, Engine, Message, Model, Request};
+//!
+//! let model = Model::load("HuggingFaceTB/SmolLM2-135M-Instruct")?;
+//! let engine = Engine::new(&model)?;
+//! let chat = Chat::new([Message::user("What is a chaski?")]);
+//! for text in engine.submit(Request::new(chat))?.texts() {
+//!     print!("{}", text?);
+//! }
+//! # Ok::<(), chaski::Error>(())
+//! ```
+//!
+//! There are three levels:
+//!
+//! - A [`Model`] is the weights and the tokenizer. [`ModelInfo`] is what is known before loading.
+//! - An [`Engine`] takes requests from any number of threads, batches them and reuses their prefixes.
+//! - A [`Context`] runs the batches that you make, and leaves its sequences to you.
+//!
+//! On one machine a token's logits depend only on its own sequence: they are the same bits
+//! whatever the batch, the chunks, the threads or the state of the cache.
 
+mod cache;
+mod context;
+mod device;
+mod engine;
+mod error;
+mod model;
+mod pooling;
 pub mod sampling;
+mod scheduler;
+mod step_rows;
 pub mod system;
 
+pub use chaski_formats as formats;
+pub use chaski_models::{Description, Kind, Pooling, architectures};
+pub use chaski_program::{KvType, MemoryUse};
+pub use chaski_text as text;
+pub use chaski_text::{Chat, Constraint, Grammar, Message};
+
+pub use cache::Workload;
+pub use context::{
+    Batch, Context, ContextOptions, Counters, DeviceMemory, OpOutput, Output, Results, Row, RowInput,
+    SequenceId, StatePart, Steps,
+};
+pub use device::ThreadPool;
+pub use engine::{
+    Completion, EmbedInput, EmbedRequest, Embedding, Engine, EngineOptions, Event, Finish, FinishReason,
+    Logprobs, Pending, Prompt, Request, Stats, Stream, Timings, Token, Truncate, Usage,
+};
+pub use error::{Error, Result};
+pub use model::{Model, ModelInfo, ModelOptions};
 pub use sampling::{Sampler, Sampling};

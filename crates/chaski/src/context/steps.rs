@@ -1,0 +1,91 @@
+//! Generation a token at a time, for callers who want no engine.
+
+use chaski_models::Kind;
+
+use super::{Batch, Context, Counters, Output, Results, SequenceId};
+use crate::error::require;
+use crate::{Result, Sampling};
+
+const SEQUENCE: SequenceId = 0;
+
+/// The tokens that follow a prompt, up to and with an end token, or until the context is full.
+#[derive(Debug)]
+pub struct Steps<'a> {
+    context: &'a mut Context,
+    /// The rows that the next step runs.
+    batch: Batch,
+    /// The greedy sampler is ours, and goes when we do.
+    lent_sampler: bool,
+}
+
+impl Context {
+    /// Starts sequence 0 afresh from a prompt of any length, and resets the counters. Each step
+    /// takes the likeliest token, unless a sampler is attached to that sequence.
+    pub fn start(&mut self, prompt: &[u32]) -> Result<Steps<'_>> {
+        require!(
+            self.results != Results::Embeddings,
+            "steps need logits, and the context is set to embeddings"
+        );
+        self.discard(SEQUENCE);
+        self.reset_counters();
+        let lent_sampler = !self.samplers.contains_key(&SEQUENCE);
+        if lent_sampler {
+            self.set_sampler(SEQUENCE, Some(self.model.sampler(Sampling::greedy())?));
+        }
+        let mut steps = Steps { context: self, batch: Batch::new(), lent_sampler };
+        steps.batch.extend(SEQUENCE, prompt, Output::Last);
+        let description = steps.context.model.info().description();
+        if description.kind == Kind::EncoderDecoder {
+            let first = description.decoder_start.unwrap_or(0);
+            steps.context.encode(&steps.batch)?;
+            steps.batch.clear();
+            steps.batch.extend(SEQUENCE, &[first], Output::Last);
+        }
+        steps.run()?;
+        Ok(steps)
+    }
+}
+
+impl Steps<'_> {
+    /// The next token; `None` after an end token, or when the context is full.
+    pub fn step(&mut self) -> Result<Option<u32>> {
+        if !self.batch.is_empty() {
+            self.run()?;
+        }
+        let Some(token) = self.context.stored.samples.remove(&SEQUENCE).map(|sample| sample.token) else {
+            return Ok(None);
+        };
+        let has_room = self.context.tokens(SEQUENCE).len() < self.context.sequence_context;
+        if has_room && !self.context.model.tokenizer().is_end(token) {
+            self.batch.extend(SEQUENCE, &[token], Output::Last);
+        }
+        Ok(Some(token))
+    }
+
+    /// Stops, and gives the counts and times since the start.
+    pub fn end(self) -> Counters {
+        self.context.counters()
+    }
+
+    fn run(&mut self) -> Result<()> {
+        let result = self.context.decode(&self.batch);
+        self.batch.clear();
+        result
+    }
+}
+
+impl Iterator for Steps<'_> {
+    type Item = Result<u32>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.step().transpose()
+    }
+}
+
+impl Drop for Steps<'_> {
+    fn drop(&mut self) {
+        if self.lent_sampler {
+            self.context.set_sampler(SEQUENCE, None);
+        }
+    }
+}

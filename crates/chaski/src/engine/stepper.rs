@@ -1,0 +1,255 @@
+//! One turn of a worker: plan a step, run it, and hand its rows to the tasks.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, PoisonError};
+use std::time::{Duration, Instant};
+
+use chaski_program::{Hooks, Role};
+
+use super::Stats;
+use super::embedding::check_finite;
+use super::task::Task;
+use super::worker::Status;
+use crate::cache::{Blocks, Prefixes};
+use crate::device::{Device, ThreadPool};
+use crate::error::contain;
+use crate::scheduler::{Ending, Job, Limits, Scheduler};
+use crate::step_rows::StepRows;
+use crate::{Error, Model, Result, Workload};
+
+/// Below this, a step costs too much for each of its rows.
+const LEAST_SHARED_BATCH: usize = 32;
+/// The size of a shared step until one has been timed.
+const FIRST_SHARED_BATCH: usize = 64;
+
+/// One worker's sizes.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Settings {
+    /// What its cache must hold.
+    pub workload: Workload,
+    /// The bytes that its cache may take, whatever the workload comes to.
+    pub memory: usize,
+    pub parallel: usize,
+    pub reuse_bytes: Option<usize>,
+    pub max_stall: Duration,
+}
+
+pub(super) struct Stepper {
+    pub scheduler: Scheduler<Device, Task>,
+    model: Model,
+    status: Arc<Status>,
+    stats: Stats,
+    max_stall: Duration,
+    /// The speed of recent wide steps.
+    rows_a_second: Option<f64>,
+    rows: StepRows,
+    /// Jobs on their way in or out.
+    passing: Vec<Job<Task>>,
+}
+
+struct StopHook<'a>(&'a Status);
+
+impl Hooks for StopHook<'_> {
+    fn abort(&mut self) -> bool {
+        self.0.stopping.load(Ordering::Relaxed)
+    }
+}
+
+/// The cells of a run whose rows its task reads, and whether it reads their logits.
+fn wanted_cells(job: &Job<Task>, role: Role, cells: &Range<usize>) -> (Range<usize>, bool) {
+    let wanted = if role == Role::Main { job.text.wanted.clone() } else { 0..0 };
+    let logits = !matches!(&job.task, Task::Embed(embedder) if !embedder.wants_logits());
+    (wanted.start.max(cells.start)..wanted.end.min(cells.end), logits)
+}
+
+impl Stepper {
+    pub fn new(model: Model, settings: Settings, pool: ThreadPool, status: Arc<Status>) -> Result<Self> {
+        let Settings { workload, parallel, .. } = settings;
+        let program = model.info().program();
+        let mut device = Device::new(&model, workload.kv, pool);
+        device.reserve(workload.batch, parallel.min(workload.batch))?;
+        let mut blocks = Blocks::new(device, &program.cache, 0);
+        blocks.limit = blocks.bytes_for(&model.info().stepping(workload)).min(settings.memory);
+        let limits = Limits {
+            parallel,
+            batch: workload.batch,
+            shared_batch: FIRST_SHARED_BATCH.min(workload.batch),
+            causal: program.main().causal,
+        };
+        let mut stepper = Self {
+            scheduler: Scheduler::new(blocks, Prefixes::new(settings.reuse_bytes), limits),
+            model,
+            status,
+            stats: Stats::default(),
+            max_stall: settings.max_stall,
+            rows_a_second: None,
+            rows: StepRows::default(),
+            passing: Vec::new(),
+        };
+        stepper.publish_stats();
+        Ok(stepper)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.scheduler.jobs.is_empty()
+    }
+
+    pub fn accept(&mut self, jobs: Vec<Job<Task>>) {
+        self.stats.requests += 1;
+        self.scheduler.jobs.extend(jobs);
+    }
+
+    /// Runs a step, and says whether there was one to run.
+    pub fn turn(&mut self) -> bool {
+        for job in self.scheduler.jobs.iter_mut().filter(|job| job.task.is_abandoned()) {
+            job.text.ending = Some(Ending::Done);
+        }
+        self.retire();
+        self.scheduler.plan();
+        let runs = !self.scheduler.plan.is_empty();
+        if runs {
+            self.publish_stats();
+            let began = Instant::now();
+            self.note_starts(began);
+            self.gather_rows();
+            match self.run() {
+                Ok(()) => self.scheduler.commit(),
+                Err(Error::Aborted) => {
+                    drop(self.scheduler.abandon().map(|job| job.task.fail(Error::Stopped)))
+                }
+                Err(error) => drop(self.scheduler.abandon().map(|job| job.task.fail(error))),
+            }
+            self.scheduler.jobs.append(&mut self.passing);
+            self.note_step(began.elapsed());
+        }
+        self.retire();
+        runs
+    }
+
+    /// The figures go out first, so that a caller who has seen a request end finds it counted.
+    fn retire(&mut self) {
+        self.scheduler.retire(&mut self.passing);
+        self.publish_stats();
+        for mut job in self.passing.drain(..) {
+            if job.text.ending == Some(Ending::OutOfMemory) {
+                job.task.fail(Error::CacheFull);
+            }
+            job.task.finish(job.reused.unwrap_or(0));
+        }
+    }
+
+    fn note_starts(&mut self, now: Instant) {
+        for planned in &self.scheduler.plan {
+            let job = &mut self.scheduler.jobs[planned.job];
+            match &mut job.task {
+                Task::Generate(generation) if generation.started.is_none() => {
+                    generation.started = Some(now);
+                    if generation.is_first_sample() {
+                        self.stats.prompt_tokens += generation.usage.prompt_tokens as u64;
+                        self.stats.cached_tokens += job.reused.unwrap_or(0) as u64;
+                    }
+                }
+                Task::Generate(_) => {}
+                Task::Embed(_) => self.stats.prompt_tokens += planned.extension.cells.len() as u64,
+            }
+        }
+    }
+
+    fn gather_rows(&mut self) {
+        let (rows, role) = (&mut self.rows, self.scheduler.role);
+        rows.clear();
+        for planned in &self.scheduler.plan {
+            let (job, cells) = (&self.scheduler.jobs[planned.job], &planned.extension.cells);
+            let first_row = rows.len();
+            let tokens = if role == Role::Encoder { &job.scope.encoder } else { job.fed() };
+            rows.tokens.extend(&tokens[cells.clone()]);
+            rows.positions.extend(cells.start as u32..cells.end as u32);
+            if let Task::Embed(embedder) = &job.task {
+                rows.segments.extend(embedder.segments.get(cells.clone()).unwrap_or_default());
+            }
+            rows.segments.resize(rows.len(), 0);
+            match wanted_cells(job, role, cells) {
+                // Even a chunk that nobody reads is checked, so that no NaN is kept or shared.
+                (wanted, _) if wanted.is_empty() => rows.hidden_only.push(rows.len() - 1),
+                (wanted, logits) => {
+                    let outputs = if logits { &mut rows.with_logits } else { &mut rows.hidden_only };
+                    outputs.extend(wanted.map(|cell| first_row + cell - cells.start));
+                }
+            }
+        }
+    }
+
+    /// An error is the whole step's. A task's own errors end only its job.
+    fn run(&mut self) -> Result<()> {
+        let Scheduler { blocks, jobs, plan, role, .. } = &mut self.scheduler;
+        let info = self.model.info();
+        let mut first_row = 0;
+        let runs = plan.iter().filter_map(|planned| {
+            let run = jobs[planned.job].sequence()?.run(&planned.extension, first_row);
+            first_row = run.rows.end;
+            Some(run)
+        });
+        let runs: Vec<_> = runs.collect();
+        let causal = info.program().pass(*role).is_some_and(|pass| pass.causal);
+        let step = self.rows.step(*role, causal, &runs);
+        let outputs = contain(|| Ok(blocks.store.backend_mut().run(&step, &mut StopHook(&self.status))?))?;
+
+        let mut logit_rows = outputs.logits.chunks_exact(info.logit_width().max(1));
+        let mut hidden_rows = outputs.hidden.chunks_exact(info.hidden_width(*role));
+        hidden_rows.by_ref().take(step.logits).for_each(drop);
+        for planned in plan.iter() {
+            let job = &mut jobs[planned.job];
+            let (wanted, logits) = wanted_cells(job, *role, &planned.extension.cells);
+            let source = if logits && !wanted.is_empty() { &mut logit_rows } else { &mut hidden_rows };
+            let mut rows = source.clone().take(wanted.len().max(1));
+            source.nth(wanted.len().max(1) - 1);
+
+            let (task, text, fed) = job.parts();
+            let read = contain(|| match task {
+                _ if wanted.is_empty() => rows.try_for_each(check_finite),
+                Task::Embed(embedder) => embedder.read(text, rows),
+                Task::Generate(generation) => {
+                    let before = generation.usage.generated_tokens;
+                    let read = generation.read(text, fed, rows);
+                    self.stats.generated_tokens += (generation.usage.generated_tokens - before) as u64;
+                    generation.release_into(&mut self.passing);
+                    read
+                }
+            });
+            if let Err(error) = read {
+                job.task.fail(error);
+                job.text.ending = Some(Ending::Spoiled);
+            }
+        }
+        Ok(())
+    }
+
+    /// Sizes the next shared step so that it takes about as long as a stream may stall.
+    fn note_step(&mut self, time: Duration) {
+        self.stats.steps += 1;
+        self.stats.busy += time;
+        self.stats.computed_tokens += self.rows.len() as u64;
+        if self.rows.len() >= LEAST_SHARED_BATCH {
+            let latest = self.rows.len() as f64 / time.as_secs_f64().max(1e-6);
+            let speed = self.rows_a_second.map_or(latest, |earlier| (earlier + latest) / 2.0);
+            self.rows_a_second = Some(speed);
+            let rows = (speed * self.max_stall.as_secs_f64()) as usize / 16 * 16;
+            self.scheduler.limits.shared_batch =
+                rows.max(LEAST_SHARED_BATCH).min(self.scheduler.limits.batch);
+        }
+    }
+
+    fn publish_stats(&mut self) {
+        let Scheduler { jobs, blocks, set_aside, .. } = &self.scheduler;
+        let running = jobs.iter().filter_map(Job::sequence);
+        self.stats.running = running.clone().count();
+        self.stats.queued = jobs.len() - self.stats.running;
+        self.stats.cache_tokens = running.map(|sequence| sequence.len() + sequence.encoder_cells()).sum();
+        self.stats.cache_bytes = blocks.live_bytes();
+        self.stats.kept_bytes = blocks.kept_bytes();
+        self.stats.cache_limit = blocks.limit;
+        self.stats.set_aside = *set_aside;
+        *self.status.stats.lock().unwrap_or_else(PoisonError::into_inner) = self.stats;
+    }
+}

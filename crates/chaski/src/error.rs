@@ -1,0 +1,140 @@
+//! The crate's one error type.
+
+use std::any::Any;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+
+use chaski_program::RunError;
+
+use crate::cache::Full;
+use crate::sampling::SamplingError;
+
+/// A result whose error is this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. Each displays as one whole sentence.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages explain the fields")]
+pub enum Error {
+    /// Nothing is at the model's path.
+    #[error("{} does not exist", .0.display())]
+    MissingModel(PathBuf),
+    /// The model's files cannot be found or read.
+    #[error(transparent)]
+    Files(#[from] chaski_formats::Error),
+    /// The files hold no model that Chaski can build.
+    #[error(transparent)]
+    Architecture(#[from] chaski_models::Error),
+    /// A tokenizer, chat template or constraint failed.
+    #[error(transparent)]
+    Text(#[from] chaski_text::Error),
+    /// A sampling setting is out of range, or no token could be chosen.
+    #[error(transparent)]
+    Sampling(SamplingError),
+    /// The device cannot take the model.
+    #[error("{0}")]
+    Device(String),
+    /// The estimate shows that the model, or the context asked for, cannot fit.
+    #[error("{what} needs {} MiB of memory, and {} MiB are available", needed.div_ceil(1 << 20), available >> 20)]
+    DoesNotFit { what: String, needed: usize, available: usize },
+    /// This model cannot do what was asked.
+    #[error("{0}")]
+    Unsupported(String),
+    /// An option, request or batch makes no sense or is past a limit.
+    #[error("{0}")]
+    InvalidRequest(String),
+    /// An input does not fit, and cutting it was not asked for.
+    #[error("the input has {tokens} tokens, and the context holds {context}")]
+    PromptTooLong { tokens: usize, context: usize },
+    /// Too many requests are waiting. Try again later.
+    #[error("the queue is full: its limit is {limit} waiting requests")]
+    QueueFull { limit: usize },
+    /// The cache has no room, by its own limit or the system's.
+    #[error("there is no room left in the cache")]
+    CacheFull,
+    /// The abort hook stopped a step.
+    #[error("the step was aborted")]
+    Aborted,
+    /// The model's results are not numbers.
+    #[error("the model computed NaN or infinity: its weights may be damaged")]
+    NotFinite,
+    /// The request's work panicked. Other requests go on.
+    #[error("the request failed unexpectedly: {0}")]
+    Panicked(String),
+    /// An endless stream was left unread.
+    #[error("the request was dropped, as {unread} of its events were waiting to be read")]
+    ReaderTooSlow { unread: usize },
+    /// The engine was shut down.
+    #[error("the engine has stopped")]
+    Stopped,
+    /// Saved state was refused, and the context is as it was.
+    #[error("the saved state {0}")]
+    BadState(String),
+    /// The system refused to read or write.
+    #[error("cannot {action}: {error}")]
+    Io { action: String, error: io::Error },
+}
+
+impl Error {
+    /// Whether the request itself is at fault, so that sending it again cannot help.
+    pub fn is_callers_fault(&self) -> bool {
+        use chaski_text::Error as Text;
+        match self {
+            Self::Text(error) => {
+                !matches!(error, Text::Files(_) | Text::BadTokenizer(_) | Text::BadTemplate(_))
+            }
+            Self::Sampling(_) | Self::Unsupported(_) | Self::InvalidRequest(_) => true,
+            Self::PromptTooLong { .. } | Self::BadState(_) => true,
+            _ => false,
+        }
+    }
+
+    /// For `map_err`: says what was being done.
+    pub(crate) fn io(action: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
+        move |error| Self::Io { action: action.into(), error }
+    }
+}
+
+impl From<Full> for Error {
+    fn from(Full: Full) -> Self {
+        Self::CacheFull
+    }
+}
+
+impl From<RunError> for Error {
+    fn from(error: RunError) -> Self {
+        match error {
+            RunError::Aborted => Self::Aborted,
+            RunError::InvalidStep(cause) => Self::InvalidRequest(cause),
+            RunError::OutOfMemory(_) => Self::Device(error.to_string()),
+        }
+    }
+}
+
+impl From<SamplingError> for Error {
+    fn from(error: SamplingError) -> Self {
+        if matches!(error, SamplingError::NotFinite { .. }) { Self::NotFinite } else { Self::Sampling(error) }
+    }
+}
+
+/// Returns [`Error::InvalidRequest`] with this message unless the condition holds.
+macro_rules! require {
+    ($holds:expr, $($message:tt)+) => {
+        if !$holds {
+            return Err($crate::Error::InvalidRequest(format!($($message)+)));
+        }
+    };
+}
+pub(crate) use require;
+
+/// Turns a panic into an error.
+pub(crate) fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let message = |panic: Box<dyn Any + Send>| {
+        let text =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Error::Panicked(text.unwrap_or("a panic").to_owned())
+    };
+    catch_unwind(AssertUnwindSafe(work)).map_err(message)?
+}

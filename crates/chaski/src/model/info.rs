@@ -1,0 +1,182 @@
+//! What can be known of a model without loading its weights.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use chaski_formats::{self as formats, Located, ModelFiles, OpenOptions};
+use chaski_models::{BuildOptions, Description, Kind, Pooling};
+use chaski_program::{BlockKind, Lookup, MemoryUse, Op, PAGE_CELLS, Program, Retention, Role};
+
+use crate::device::Footprint;
+use crate::error::require;
+use crate::{Error, Model, ModelOptions, Result, Workload};
+
+/// A supported model whose weights have not been read. Clones are cheap.
+#[derive(Clone)]
+pub struct ModelInfo {
+    files: Arc<ModelFiles>,
+    description: Arc<Description>,
+    program: Arc<Program>,
+    options: ModelOptions,
+}
+
+fn locate(model: &Path) -> Result<Located> {
+    let missing = || Error::MissingModel(model.to_owned());
+    if model.try_exists().unwrap_or(true) {
+        return Ok(Located { path: model.to_owned(), quantize: None });
+    }
+    formats::locate(model.to_str().ok_or_else(missing)?, &mut ()).map_err(|error| match error {
+        formats::Error::File { path, .. } if path == model => missing(),
+        other => other.into(),
+    })
+}
+
+impl ModelInfo {
+    /// Opens a GGUF file, a Hugging Face folder or a hub name. It fails unless the architecture and
+    /// all the weights are supported.
+    pub fn open(model: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(model, &ModelOptions::default())
+    }
+
+    /// [`Self::open`], with the options that it will be loaded with.
+    pub fn open_with(model: impl AsRef<Path>, options: &ModelOptions) -> Result<Self> {
+        let located = locate(model.as_ref())?;
+        let options = ModelOptions { quantize: options.quantize.or(located.quantize), ..options.clone() };
+        let files = ModelFiles::open_with(&located.path, OpenOptions { mmap: options.mmap })?;
+        let description = chaski_models::describe(&files)?;
+        let program = chaski_models::build(
+            &files,
+            &BuildOptions { context: options.context, quant: options.quantize },
+        )?;
+        Ok(Self {
+            files: Arc::new(files),
+            description: Arc::new(description),
+            program: Arc::new(program),
+            options,
+        })
+    }
+
+    /// Loads the tokenizer and the weights, after checking that they can fit in memory.
+    pub fn load(&self) -> Result<Model> {
+        Model::from_info(self.clone())
+    }
+
+    /// Its files, with their metadata and list of tensors.
+    pub fn files(&self) -> &ModelFiles {
+        &self.files
+    }
+
+    /// Its architecture, trained context, layer count and other facts.
+    pub fn description(&self) -> &Description {
+        &self.description
+    }
+
+    /// The options that it was opened with.
+    pub fn options(&self) -> &ModelOptions {
+        &self.options
+    }
+
+    /// Whether it can write text.
+    pub fn generates(&self) -> bool {
+        self.description.kind != Kind::Encoder && !self.ranks() && self.logit_width() > 0
+    }
+
+    /// Whether [`Engine::embed`](crate::Engine::embed) takes it. That includes plain decoders,
+    /// though only those with a [`Description::pooling`] were trained for it.
+    pub fn embeds(&self) -> bool {
+        self.description.kind != Kind::EncoderDecoder && !self.ranks()
+    }
+
+    /// Whether it scores documents against a query.
+    pub fn ranks(&self) -> bool {
+        self.description.pooling == Some(Pooling::Rank)
+    }
+
+    /// The numbers in one of its embeddings.
+    pub fn embedding_width(&self) -> usize {
+        self.hidden_width(Role::Main)
+    }
+
+    /// The numbers in a row of logits: the padded vocabulary, a classifier's labels, or none.
+    pub fn logit_width(&self) -> usize {
+        let pass = self.program.main();
+        pass.logits.map_or(0, |logits| pass.shape(logits).width)
+    }
+
+    /// The peak memory of one context or engine whose cache is full. It leaves out the tokenizer
+    /// and the program around them, which take some tens of MB.
+    pub fn estimate(&self, workload: &Workload) -> MemoryUse {
+        let footprint = Footprint::of(&self.program, workload.kv);
+        let workload = self.stepping(*workload);
+        let block_bytes =
+            |kind| footprint.cell_bytes(kind) * if kind == BlockKind::State { 1 } else { PAGE_CELLS };
+        let cache =
+            workload.cache_bytes(self.program.cache.groups.iter().map(|group| group.retention), block_bytes);
+        let tokens = workload.batch.min(workload.context);
+        let sequences = workload.sequences.min(tokens);
+        let outputs = if self.description.kind == Kind::Encoder { tokens } else { sequences };
+        MemoryUse { model: footprint.weights, cache, compute: footprint.compute(tokens, outputs, sequences) }
+    }
+
+    /// A workload with the batch that steps really reach: an encoder takes its input whole.
+    pub(crate) fn stepping(&self, workload: Workload) -> Workload {
+        let whole =
+            if self.description.kind == Kind::Decoder { 0 } else { self.longest_sequence(workload.context) };
+        Workload { batch: workload.batch.max(whole), ..workload }
+    }
+
+    /// The most tokens in one sequence of a context: learned positions cannot be stretched.
+    pub(crate) fn longest_sequence(&self, context: usize) -> usize {
+        let stretches = self.description.kind != Kind::Encoder && self.table_rows(Lookup::Position).is_none();
+        if stretches { context } else { context.min(self.description.trained_context) }
+    }
+
+    /// Whether it is windowed or recurrent, and so gains from [`Request::branch_points`](crate::Request::branch_points).
+    pub fn needs_snapshots(&self) -> bool {
+        let cache = &self.program.cache;
+        cache.state_len > 0
+            || cache.groups.iter().any(|group| matches!(group.retention, Retention::Window(_)))
+    }
+
+    /// Refuses tokens that the model has no row for.
+    pub(crate) fn check_tokens(&self, tokens: &[u32]) -> Result<()> {
+        let count = self.table_rows(Lookup::Input).unwrap_or(self.description.vocabulary);
+        let highest = tokens.iter().max().copied().unwrap_or(0);
+        require!((highest as usize) < count, "token {highest} is out of range: the model has {count}");
+        Ok(())
+    }
+
+    /// The rows of the first embedding table that is looked up this way.
+    pub(crate) fn table_rows(&self, lookup: Lookup) -> Option<usize> {
+        self.table(lookup).map(formats::Tensor::rows)
+    }
+
+    /// The numbers in a row that stands in for a token.
+    pub fn input_width(&self) -> usize {
+        self.table(Lookup::Input).map_or(self.description.width, formats::Tensor::columns)
+    }
+
+    fn table(&self, lookup: Lookup) -> Option<&formats::Tensor> {
+        self.program.main().nodes.iter().find_map(|node| match node.op {
+            Op::Embed { table, by } if by == lookup => Some(&self.program.matrices[table.0]),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn hidden_width(&self, role: Role) -> usize {
+        self.program.pass(role).map_or(0, |pass| pass.shape(pass.hidden).width)
+    }
+
+    pub(crate) fn program(&self) -> &Arc<Program> {
+        &self.program
+    }
+}
+
+impl fmt::Debug for ModelInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("ModelInfo").field("path", &self.files.path()))
+            .field("architecture", &self.description.architecture)
+            .finish_non_exhaustive()
+    }
+}
