@@ -206,6 +206,14 @@ impl Engine {
         self.0.worker.stats()
     }
 
+    /// Forgets all that is kept in memory for reuse, and gives that memory back.
+    pub fn clear_cache(&self) -> Result<()> {
+        self.0.worker.visit(|blocks, prefixes| {
+            prefixes.clear(blocks);
+            blocks.free_spares();
+        })
+    }
+
     /// Stops within an op, for all clones. Open streams and later requests get [`Error::Stopped`].
     pub fn shutdown(&self) {
         self.0.worker.stop();

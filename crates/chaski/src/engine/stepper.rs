@@ -115,10 +115,15 @@ impl Stepper {
             self.gather_rows();
             match self.run() {
                 Ok(()) => self.scheduler.commit(),
-                Err(Error::Aborted) => {
-                    drop(self.scheduler.abandon().map(|job| job.task.fail(Error::Stopped)))
+                Err(error) => {
+                    if let Some(culprit) = self.scheduler.abandon() {
+                        culprit.task.fail(if matches!(error, Error::Aborted) {
+                            Error::Stopped
+                        } else {
+                            error
+                        });
+                    }
                 }
-                Err(error) => drop(self.scheduler.abandon().map(|job| job.task.fail(error))),
             }
             self.scheduler.jobs.append(&mut self.passing);
             self.note_step(began.elapsed());
@@ -240,7 +245,7 @@ impl Stepper {
         }
     }
 
-    fn publish_stats(&mut self) {
+    pub fn publish_stats(&mut self) {
         let Scheduler { jobs, blocks, set_aside, .. } = &self.scheduler;
         let running = jobs.iter().filter_map(Job::sequence);
         self.stats.running = running.clone().count();

@@ -15,11 +15,17 @@ use crate::{Error, Result};
 
 /// Results on their way from a worker. Dropping it tells the worker that nobody is reading.
 pub(super) struct Replies<T: 'static> {
-    /// The blocking end, the async end, and the engine, which must outlive them.
-    open: Option<(Receiver<Result<T>>, RecvStream<'static, Result<T>>, Engine)>,
+    open: Option<Open<T>>,
     /// How many of the request's jobs have yet to end.
     unfinished: usize,
     ends_a_job: fn(&T) -> bool,
+}
+
+struct Open<T: 'static> {
+    blocking: Receiver<Result<T>>,
+    waking: RecvStream<'static, Result<T>>,
+    /// Keeps the worker running.
+    _engine: Engine,
 }
 
 impl<T> Replies<T> {
@@ -29,17 +35,21 @@ impl<T> Replies<T> {
         jobs: usize,
         ends_a_job: fn(&T) -> bool,
     ) -> Self {
-        let open = (jobs > 0).then(|| (receiver.clone(), receiver.into_stream(), engine));
+        let open = (jobs > 0).then(|| Open {
+            blocking: receiver.clone(),
+            waking: receiver.into_stream(),
+            _engine: engine,
+        });
         Self { open, unfinished: jobs, ends_a_job }
     }
 
     pub fn next(&mut self) -> Option<Result<T>> {
-        let received = self.open.as_ref()?.0.recv().ok();
+        let received = self.open.as_ref()?.blocking.recv().ok();
         self.note(received)
     }
 
     pub fn next_timeout(&mut self, timeout: Duration) -> Poll<Option<Result<T>>> {
-        match self.open.as_ref().map(|open| open.0.recv_timeout(timeout)) {
+        match self.open.as_ref().map(|open| open.blocking.recv_timeout(timeout)) {
             None => Poll::Ready(None),
             Some(Err(RecvTimeoutError::Timeout)) => Poll::Pending,
             Some(received) => Poll::Ready(self.note(received.ok())),
@@ -48,7 +58,8 @@ impl<T> Replies<T> {
 
     pub fn poll_next(&mut self, context: &mut task::Context<'_>) -> Poll<Option<Result<T>>> {
         let Some(open) = &mut self.open else { return Poll::Ready(None) };
-        futures_core::Stream::poll_next(Pin::new(&mut open.1), context).map(|received| self.note(received))
+        futures_core::Stream::poll_next(Pin::new(&mut open.waking), context)
+            .map(|received| self.note(received))
     }
 
     fn note(&mut self, received: Option<Result<T>>) -> Option<Result<T>> {

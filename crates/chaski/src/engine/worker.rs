@@ -9,7 +9,8 @@ use std::time::Duration;
 use super::Stats;
 use super::stepper::{Settings, Stepper};
 use super::task::Task;
-use crate::device::ThreadPool;
+use crate::cache::{Blocks, Prefixes};
+use crate::device::{Device, ThreadPool};
 use crate::scheduler::Job;
 use crate::{Error, Model, Result};
 
@@ -21,6 +22,8 @@ const RETRY: Duration = Duration::from_millis(5);
 enum Message {
     /// The jobs of one request.
     Request(Vec<Job<Task>>),
+    /// Work on the cache, done between two steps.
+    Visit(Box<dyn FnOnce(&mut Stepper) + Send>),
     Stop,
 }
 
@@ -69,6 +72,21 @@ impl Worker {
         self.inbox.send(Message::Request(jobs)).map_err(|_| Error::Stopped)
     }
 
+    /// Runs `work` on the worker's thread between two steps, and waits for its result.
+    pub fn visit<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Blocks<Device>, &mut Prefixes) -> T + Send + 'static,
+    ) -> Result<T> {
+        let (reply, result) = mpsc::channel();
+        let visit = move |stepper: &mut Stepper| {
+            let value = work(&mut stepper.scheduler.blocks, &mut stepper.scheduler.prefixes);
+            stepper.publish_stats();
+            drop(reply.send(value));
+        };
+        self.inbox.send(Message::Visit(Box::new(visit))).map_err(|_| Error::Stopped)?;
+        result.recv().map_err(|_| Error::Stopped)
+    }
+
     pub fn stats(&self) -> Stats {
         *self.status.stats.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -109,6 +127,7 @@ fn serve(mut stepper: Stepper, inbox: &Receiver<Message>) {
         for message in first.into_iter().chain(inbox.try_iter()) {
             match message {
                 Message::Request(jobs) => stepper.accept(jobs),
+                Message::Visit(visit) => visit(&mut stepper),
                 Message::Stop => return,
             }
         }
