@@ -21,7 +21,7 @@ mod weight_file;
 pub use error::{Error, Result};
 pub use gguf::GgufWriter;
 pub use hub::HubSettings;
-pub use locate::{LocateOptions, Located, Need, Progress, locate, locate_with};
+pub use locate::{LocateOptions, Located, Need, Progress, locate, locate_headers, locate_with};
 pub use metadata::{Array, FromValue, Metadata, Strings, Value};
 pub use model_files::{Format, ModelFiles, OpenOptions};
 pub use quant::WeightType;

@@ -69,10 +69,30 @@ pub fn locate(model: &str, progress: &mut dyn Progress) -> Result<Located> {
 
 /// [`locate`], with choices.
 pub fn locate_with(model: &str, options: &LocateOptions, progress: &mut dyn Progress) -> Result<Located> {
+    find(model, options, None, progress)
+}
+
+/// [`locate_with`], for describing a model without downloading its weights. A hub model that is not
+/// cached is put in the empty folder `scratch`, as sparse files whose weights all read as zero.
+pub fn locate_headers(
+    model: &str,
+    options: &LocateOptions,
+    scratch: &Path,
+    progress: &mut dyn Progress,
+) -> Result<Located> {
+    find(model, options, Some(scratch), progress)
+}
+
+fn find(
+    model: &str,
+    options: &LocateOptions,
+    scratch: Option<&Path>,
+    progress: &mut dyn Progress,
+) -> Result<Located> {
     let path = Path::new(model);
     match (path.metadata(), HubName::parse(model)) {
         (Ok(_), _) => Ok(Located { path: path.to_owned(), quantize: None }),
-        (Err(_), Some(name)) => hub::get(&name, options, progress),
+        (Err(_), Some(name)) => hub::get(&name, options, scratch, progress),
         (Err(_), None) if model.trim().is_empty() => {
             Err(Error::Hub { name: "a model".into(), problem: "its name is empty".into() })
         }

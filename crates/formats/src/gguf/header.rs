@@ -16,7 +16,7 @@ const MIN_TENSOR_BYTES: usize = 8 + 4 + 4 + 8;
 /// Keys and tensor names end up in messages; real ones are under 100 bytes.
 const MAX_NAME_BYTES: usize = 1024;
 
-pub(super) struct Header {
+pub(crate) struct Header {
     pub version: u32,
     pub metadata: Metadata,
     pub listing: Listing,

@@ -7,7 +7,7 @@ mod writer;
 
 use std::path::Path;
 
-use self::header::Header;
+pub(crate) use self::header::Header;
 pub(crate) use self::split::{ShardName, open};
 pub use self::writer::GgufWriter;
 use crate::{Error, Metadata, Result};

@@ -4,6 +4,7 @@ mod cache;
 mod choose;
 mod client;
 mod download;
+mod headers;
 mod listing;
 mod name;
 mod settings;
@@ -20,7 +21,13 @@ pub use self::settings::HubSettings;
 use crate::folder::{self, SHARD_INDEX, Weights};
 use crate::{Error, LocateOptions, Located, Need, Progress, Result};
 
-pub(crate) fn get(name: &HubName, options: &LocateOptions, progress: &mut dyn Progress) -> Result<Located> {
+/// With a `scratch` folder, a model that is not cached is put there with only its weights' headers.
+pub(crate) fn get(
+    name: &HubName,
+    options: &LocateOptions,
+    scratch: Option<&Path>,
+    progress: &mut dyn Progress,
+) -> Result<Located> {
     let LocateOptions { need, refresh, ref hub } = *options;
     let cache = RepoCache::new(&hub.cache, name.repo);
     let from_cache = |listing: Listing| {
@@ -46,11 +53,13 @@ pub(crate) fn get(name: &HubName, options: &LocateOptions, progress: &mut dyn Pr
             return cached.ok_or_else(|| failure.into_error(not_found));
         }
     };
-    let located = Gatherer { cache: &cache, listing: &listing, client: Some(&client) }
-        .gather(name.quant, need, progress)
-        .map_err(|failure| {
-            failure.into_error(|problem| Error::Hub { name: name.typed.to_owned(), problem })
-        })?;
+    let gatherer = Gatherer { cache: &cache, listing: &listing, client: Some(&client) };
+    let describe =
+        |failure: Failure| failure.into_error(|problem| Error::Hub { name: name.typed.to_owned(), problem });
+    if let Some(scratch) = scratch {
+        return gatherer.gather_headers(&client, name.quant, scratch, progress).map_err(describe);
+    }
+    let located = gatherer.gather(name.quant, need, progress).map_err(describe)?;
     // Last, so that a broken update leaves the old version in use.
     cache.save_listing(listing)?;
     Ok(located)
@@ -74,25 +83,36 @@ struct Gatherer<'a> {
 }
 
 impl Gatherer<'_> {
+    /// The files that a request needs, and the model's place once they are in `folder`.
+    fn select(
+        &self,
+        quant: Option<&str>,
+        need: Need,
+        folder: &Path,
+        progress: &mut dyn Progress,
+    ) -> Result<(Vec<String>, Located), Failure> {
+        let paths: Vec<&str> = self.listing.files.keys().map(String::as_str).collect();
+        Ok(match choose(&paths, quant, need).map_err(Failure::Lasting)? {
+            Choice::Gguf(shards) => {
+                let path = folder.join(&shards[0]);
+                (shards, Located { path, quantize: None })
+            }
+            Choice::Folder { side_files, weights, quantize } => {
+                let mut names: Vec<String> = side_files.into_iter().map(str::to_owned).collect();
+                names.extend(self.weight_files(weights, progress)?);
+                (names, Located { path: folder.to_owned(), quantize })
+            }
+        })
+    }
+
     fn gather(
         &self,
         quant: Option<&str>,
         need: Need,
         progress: &mut dyn Progress,
     ) -> Result<Located, Failure> {
-        let paths: Vec<&str> = self.listing.files.keys().map(String::as_str).collect();
         let snapshot = self.cache.snapshot(&self.listing.commit);
-        let (names, located) = match choose(&paths, quant, need).map_err(Failure::Lasting)? {
-            Choice::Gguf(shards) => {
-                let path = snapshot.join(&shards[0]);
-                (shards, Located { path, quantize: None })
-            }
-            Choice::Folder { side_files, weights, quantize } => {
-                let mut names: Vec<String> = side_files.into_iter().map(str::to_owned).collect();
-                names.extend(self.weight_files(weights, progress)?);
-                (names, Located { path: snapshot.clone(), quantize })
-            }
-        };
+        let (names, located) = self.select(quant, need, &snapshot, progress)?;
         // Every name is checked before any is downloaded, and all are downloaded before any is linked,
         // so that an interruption cannot leave a snapshot with half of its shards.
         let remotes = names.iter().map(|name| self.remote(name)).collect::<Result<Vec<_>, _>>()?;

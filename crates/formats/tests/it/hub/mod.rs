@@ -3,5 +3,6 @@
 mod cache;
 mod choosing;
 mod faults;
+mod headers;
 mod mock;
 mod settings;
