@@ -1,0 +1,122 @@
+//! Attention over the paged cache.
+//!
+//! A query's cells are cut into segments at fixed positions. Each segment gets a softmax of its
+//! own, and the segments are merged in order. So the bits are the same whether one thread takes
+//! them all or several share them, and whichever queries are served together.
+
+mod page;
+mod queries;
+
+use std::ops::Range;
+
+use chaski_program::{Attention, KvLayer, PAGE_CELLS, Step};
+
+pub use self::page::{LayerLayout, PageLayout};
+use self::queries::Queries;
+use crate::blocks::Shelf;
+use crate::isa::with_simd;
+use crate::memory::View;
+use crate::{Isa, Pool};
+
+const SEGMENT_CELLS: usize = 4 * PAGE_CELLS;
+/// Queries that share one reading of a head's cells.
+const MOST_QUERIES: usize = 48;
+/// With fewer items than this for each thread, segments become items of their own.
+const ITEMS_A_THREAD: usize = 4;
+
+/// One attention op in one step.
+pub struct Attend<'a> {
+    pub step: &'a Step<'a>,
+    pub attention: &'a Attention,
+    pub layer: &'a KvLayer,
+    pub layout: &'a LayerLayout,
+    pub group: usize,
+    pub pages: &'a Shelf,
+    /// Query heads for each key head.
+    pub sharing: usize,
+    pub queries: &'a [f32],
+    pub results: View<f32>,
+}
+
+/// Some queries of one run that read one key head. They count token by token, then head by head.
+struct Item {
+    run: usize,
+    head: usize,
+    queries: Range<usize>,
+    segments: Range<usize>,
+    /// Where its segments' results start, when they are items of their own.
+    first_partial: usize,
+}
+
+/// Lists that are kept from op to op, so that a step allocates nothing.
+#[derive(Default)]
+pub struct Lists {
+    items: Vec<Item>,
+    /// An item and one of its segments.
+    pieces: Vec<(usize, usize)>,
+    partials: Vec<f32>,
+}
+
+impl Attend<'_> {
+    /// # Safety
+    /// `results` lives and is nobody else's, and nobody writes the pages.
+    pub unsafe fn run(&self, isa: Isa, pool: &Pool, Lists { items, pieces, partials }: &mut Lists) {
+        let partials_len = self.list(items);
+        let few = items.len() < ITEMS_A_THREAD * pool.threads() && pool.threads() > 1;
+        if !(few && items.iter().any(|item| item.segments.len() > 1)) {
+            return pool.for_each(items.len(), |index| self.finish(isa, &items[index], None));
+        }
+        pieces.clear();
+        for (index, item) in items.iter().enumerate() {
+            pieces.extend(item.segments.clone().map(|segment| (index, segment)));
+        }
+        partials.resize(partials_len.max(partials.len()), 0.0);
+        let shared = View::of(partials);
+        pool.for_each(pieces.len(), |index| {
+            let (item, segment) = (&items[pieces[index].0], pieces[index].1);
+            let len = self.partial_len(item);
+            // SAFETY: each piece has a stretch of its own.
+            let partial = unsafe {
+                shared.at(item.first_partial + (segment - item.segments.start) * len, len).get_mut()
+            };
+            Queries::with(self, item, |queries| {
+                with_simd!(isa, |simd| queries.attend(simd, segment, partial))
+            });
+        });
+        pool.for_each(items.len(), |index| self.finish(isa, &items[index], Some(partials)));
+    }
+
+    /// Lists the items, and returns the length of all their segments' results.
+    fn list(&self, items: &mut Vec<Item>) -> usize {
+        items.clear();
+        let mut first_partial = 0;
+        for (index, run) in self.step.runs.iter().enumerate() {
+            let count = run.rows.len() * self.sharing;
+            let visible = |query: usize| {
+                run.visible(run.rows.start + query / self.sharing, self.attention, self.step.causal)
+            };
+            for head in 0..self.layer.heads {
+                for first in (0..count).step_by(MOST_QUERIES) {
+                    let queries = first..count.min(first + MOST_QUERIES);
+                    let segments = visible(first).start / SEGMENT_CELLS
+                        ..visible(queries.end - 1).end.div_ceil(SEGMENT_CELLS);
+                    let item = Item { run: index, head, queries, segments, first_partial };
+                    first_partial += item.segments.len() * self.partial_len(&item);
+                    items.push(item);
+                }
+            }
+        }
+        first_partial
+    }
+
+    fn partial_len(&self, item: &Item) -> usize {
+        item.queries.len() * queries::partial_width(self.layout)
+    }
+
+    /// Merges an item's segments and writes its results. It works them out unless they are `ready`.
+    fn finish(&self, isa: Isa, item: &Item, ready: Option<&[f32]>) {
+        let ready = ready.map(|partials| &partials[item.first_partial..]);
+        // SAFETY: `run`'s caller lent the results, and each item has columns of its own.
+        Queries::with(self, item, |queries| with_simd!(isa, |simd| unsafe { queries.finish(simd, ready) }));
+    }
+}

@@ -1,0 +1,120 @@
+//! One context's back end: its cache, its buffers and its threads.
+
+use std::ops::Range;
+
+use chaski_program::{Backend, BlockId, BlockKind, Hooks, KvType, MemoryUse, Outputs, RunError, Step, Value};
+
+use crate::blocks::Blocks;
+use crate::footprint::compute_bytes;
+use crate::memory::{Region, View};
+use crate::run::{Lists, Runner};
+use crate::{CpuModel, Pool};
+
+/// Raise this whenever any result's bits, or the form of a block, change.
+const ARITHMETIC_VERSION: u32 = 1;
+
+/// Runs a [`CpuModel`].
+pub struct CpuBackend {
+    model: CpuModel,
+    kv: KvType,
+    pool: Pool,
+    blocks: Blocks,
+    arena: Option<Region>,
+    buffers: Vec<View<f32>>,
+    lists: Lists,
+}
+
+impl CpuBackend {
+    /// A back end with an empty cache.
+    pub fn new(model: CpuModel, kv: KvType, pool: Pool) -> Self {
+        let blocks = Blocks::new(&model.program().cache, kv, model.isa());
+        Self { model, kv, pool, blocks, arena: None, buffers: Vec::new(), lists: Lists::default() }
+    }
+
+    /// Changes the threads that later steps use.
+    pub fn set_pool(&mut self, pool: Pool) {
+        self.pool = pool;
+    }
+
+    /// Sets aside the buffers for steps of up to this many rows. They cost memory only once used.
+    pub fn reserve(&mut self, tokens: usize, outputs: usize, logits: usize) -> Result<(), RunError> {
+        let schedules = self.model.program().passes.iter().map(|pass| self.model.0.schedule(pass.role, true));
+        grown(&mut self.arena, compute_bytes(schedules, tokens, outputs, logits)).map(drop)
+    }
+}
+
+fn grown(arena: &mut Option<Region>, bytes: usize) -> Result<&Region, RunError> {
+    let kept = arena.take().filter(|arena| arena.len() >= bytes);
+    Ok(arena.insert(kept.map_or_else(|| Region::new(bytes), Ok).map_err(|_| RunError::OutOfMemory(bytes))?))
+}
+
+impl Backend for CpuBackend {
+    fn run(&mut self, step: &Step, hooks: &mut dyn Hooks) -> Result<Outputs<'_>, RunError> {
+        let model = &*self.model.0;
+        let (pass, watched) = (step.checked_pass(&model.program)?, hooks.observes());
+        let (schedule, count) = (model.schedule(step.role, !watched), |rows| step.count(rows));
+        let arena = grown(&mut self.arena, schedule.arena_bytes(count))?.view();
+        self.buffers.clear();
+        self.buffers.extend(schedule.extents(count).map(|extent| arena.part(extent)));
+        let runner = Runner {
+            isa: model.isa,
+            pool: &self.pool,
+            program: &model.program,
+            matrices: &model.matrices,
+            pass,
+            schedule,
+            step,
+            blocks: &self.blocks,
+            buffers: &self.buffers,
+        };
+        // SAFETY: it is called only between stages, and `self` stays borrowed by the outputs.
+        let completed = |value: Value| unsafe { runner.buffer(value).get() };
+        for stage in &schedule.stages {
+            if hooks.abort() {
+                return Err(RunError::Aborted);
+            }
+            // SAFETY: `self` is borrowed exclusively, and the stages run in order.
+            unsafe { runner.run(stage, &mut self.lists) };
+            if watched {
+                stage
+                    .nodes
+                    .clone()
+                    .for_each(|index| hooks.observe(&pass.nodes[index], completed(Value(index))));
+            }
+        }
+        Ok(Outputs { hidden: completed(pass.hidden), logits: pass.logits.map_or(&[], completed) })
+    }
+
+    fn allocate(&mut self, kind: BlockKind, id: BlockId) -> Result<(), RunError> {
+        self.blocks.shelf_mut(kind).allocate(id)
+    }
+
+    fn free(&mut self, kind: BlockKind, id: BlockId) {
+        self.blocks.shelf_mut(kind).free(id);
+    }
+
+    fn cell_bytes(&self, kind: BlockKind) -> usize {
+        self.blocks.cell_bytes(kind)
+    }
+
+    fn read(&self, kind: BlockKind, id: BlockId, cells: Range<usize>, bytes: &mut [u8]) {
+        self.blocks.read(kind, id, cells, bytes);
+    }
+
+    fn write(&mut self, kind: BlockKind, id: BlockId, cells: Range<usize>, bytes: &[u8]) {
+        self.blocks.write(kind, id, cells, bytes);
+    }
+
+    fn shift_keys(&mut self, group: usize, page: BlockId, cells: Range<usize>, shift: i32) {
+        self.blocks.shift_keys(self.model.program(), self.model.isa(), group, page, cells, shift);
+    }
+
+    fn arithmetic(&self) -> String {
+        format!("cpu {ARITHMETIC_VERSION} {} {:?}", self.model.isa(), self.kv)
+    }
+
+    fn memory(&self) -> MemoryUse {
+        let compute = self.arena.as_ref().map_or(0, Region::len);
+        MemoryUse { model: self.model.0.weight_bytes(), cache: self.blocks.allocated_bytes(), compute }
+    }
+}

@@ -1,0 +1,96 @@
+//! Measuring what the machine can do at best.
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use crate::isa::with_simd;
+use crate::memory::{LINE, Region};
+use crate::simd::Simd;
+use crate::{Isa, Pool};
+
+/// Well past the caches.
+const READ_BYTES: usize = 512 << 20;
+const PIECE_BYTES: usize = 1 << 20;
+const ROUNDS: usize = 20_000;
+/// Independent sums, enough to keep every multiplier busy.
+const CHAINS: usize = 12;
+const TRIES: usize = 5;
+
+/// The best rates seen from loops that do nothing else.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Reading from main memory.
+    pub read_bytes_per_second: f64,
+    /// Multiply-adds of bytes. Pairing lets a product of narrow weights exceed it.
+    pub int8_macs_per_second: f64,
+    /// Multiply-adds of f32.
+    pub float_macs_per_second: f64,
+}
+
+impl Limits {
+    /// Takes about a second, and half a gigabyte of memory.
+    pub fn measure(isa: Isa, pool: &Pool) -> Self {
+        let (items, lanes) = (128 * pool.threads(), isa.lanes());
+        let macs = (items * ROUNDS * CHAINS * lanes) as f64;
+        Self {
+            read_bytes_per_second: read_rate(isa, pool),
+            int8_macs_per_second: 4.0 * macs
+                / best_seconds(pool, items, |_| with_simd!(isa, |simd| bytes(simd))),
+            float_macs_per_second: macs / best_seconds(pool, items, |_| with_simd!(isa, |simd| floats(simd))),
+        }
+    }
+}
+
+fn best_seconds(pool: &Pool, items: usize, job: impl Fn(usize) + Sync) -> f64 {
+    let seconds = |_| {
+        let began = Instant::now();
+        pool.for_each(items, &job);
+        began.elapsed().as_secs_f64()
+    };
+    (0..TRIES).map(seconds).fold(f64::MAX, f64::min)
+}
+
+fn read_rate(isa: Isa, pool: &Pool) -> f64 {
+    let Ok(mut region) = Region::new(READ_BYTES) else { return f64::NAN };
+    region.bytes_mut().fill(1);
+    let job = |piece: usize| {
+        let words = bytemuck::cast_slice(&region.bytes()[piece * PIECE_BYTES..][..PIECE_BYTES]);
+        with_simd!(isa, |simd| read(simd, words));
+    };
+    READ_BYTES as f64 / best_seconds(pool, READ_BYTES / PIECE_BYTES, job)
+}
+
+#[inline(always)]
+fn read<I: Simd>(simd: I, words: &[i32]) {
+    let mut all = simd.splat_int(0);
+    for line in words.chunks_exact(LINE / 4) {
+        simd.prefetch(line.as_ptr().cast::<u8>().wrapping_add(2048));
+        for vector in line.chunks_exact(I::LANES) {
+            all = simd.or(all, simd.load_int(vector));
+        }
+    }
+    black_box(all);
+}
+
+#[inline(always)]
+fn bytes<I: Simd>(simd: I) {
+    let (mut sums, factor) = black_box(([simd.splat_int(1); CHAINS], simd.splat_int(3)));
+    for _ in 0..ROUNDS {
+        for sum in &mut sums {
+            // Feeding the sum back keeps the compiler from multiplying only once.
+            *sum = simd.dot_bytes(*sum, *sum, factor);
+        }
+    }
+    black_box(sums);
+}
+
+#[inline(always)]
+fn floats<I: Simd>(simd: I) {
+    let (mut sums, factor) = black_box(([simd.splat(1.0); CHAINS], simd.splat(0.5)));
+    for _ in 0..ROUNDS {
+        for sum in &mut sums {
+            *sum = simd.mul_add(*sum, factor, factor);
+        }
+    }
+    black_box(sums);
+}

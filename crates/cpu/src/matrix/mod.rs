@@ -1,0 +1,167 @@
+//! Weights, packed for products.
+//!
+//! A matrix is cut into panels of a few vectors' worth of rows. Within a panel the rows are
+//! interleaved, so that each vector lane works on one row and no sum ever crosses lanes. Packing
+//! loses nothing and keeps the file's size.
+
+mod codes;
+mod fields;
+mod float;
+mod operand;
+mod pairing;
+mod quantised;
+mod scales;
+
+use std::ops::Range;
+
+use chaski_formats::{Tensor, WeightType};
+use half::{bf16, f16};
+
+use self::codes::Planes;
+use self::float::Floats;
+use self::quantised::Quantised;
+use self::scales::{ByteScales, HalfScale, SixBitScales};
+use crate::Isa;
+use crate::memory::{View, with_scratch};
+
+/// The most rows of input that one sweep of a panel serves. Their sums must stay in the L1 cache.
+pub const BATCH_ROWS: usize = 64;
+
+/// How each weight type is packed.
+pub fn layout_of(weight_type: WeightType) -> &'static dyn Layout {
+    match weight_type {
+        WeightType::F32 => &Floats::<f32>::LAYOUT,
+        WeightType::F16 => &Floats::<f16>::LAYOUT,
+        WeightType::BF16 => &Floats::<bf16>::LAYOUT,
+        WeightType::Q8_0 => &Quantised::<Planes<8, 128>, HalfScale>::LAYOUT,
+        WeightType::Q4_0 => &Quantised::<Planes<4, 8>, HalfScale>::LAYOUT,
+        WeightType::Q5_0 => &Quantised::<Planes<5, 16>, HalfScale>::LAYOUT,
+        WeightType::Q4_K => &Quantised::<Planes<4, 0>, SixBitScales>::LAYOUT,
+        WeightType::Q5_K => &Quantised::<Planes<5, 0>, SixBitScales>::LAYOUT,
+        WeightType::Q6_K => &Quantised::<Planes<6, 32>, ByteScales>::LAYOUT,
+    }
+}
+
+/// Rows of input that are multiplied together, in the form that one layout reads.
+#[derive(Clone, Copy)]
+pub struct Batch {
+    /// [`Layout::operand_words`] for each row, interleaved as the layout likes.
+    pub words: View<i32>,
+    pub rows: usize,
+}
+
+/// A packed form of weights, with its kernels.
+pub trait Layout: Sync {
+    /// Rows in a panel.
+    fn panel_rows(&self, isa: Isa) -> usize;
+
+    /// Packed bytes in a row.
+    fn row_bytes(&self, columns: usize) -> usize;
+
+    /// Words in a prepared row of input.
+    fn operand_words(&self, columns: usize) -> usize;
+
+    /// Packs up to a panel of stored rows.
+    fn pack(&self, isa: Isa, weight_type: WeightType, stored: &[u8], columns: usize, panel: &mut [u8]);
+
+    /// Decodes one row of a panel.
+    fn read_row(&self, isa: Isa, panel: &[u8], row: usize, weights: &mut [f32]);
+
+    /// Makes `input` row `row` of a batch.
+    ///
+    /// # Safety
+    /// The batch's memory lives, and meanwhile others only prepare other rows of it.
+    unsafe fn prepare(&self, isa: Isa, input: &[f32], batch: Batch, row: usize);
+
+    /// Writes a panel's worth of `results` for each row of a prepared batch. `spare` is as long.
+    fn multiply(&self, isa: Isa, panel: &[u8], batch: &[i32], results: &mut [f32], spare: &mut [i32]);
+}
+
+/// A matrix and where its panels are.
+pub struct Matrix {
+    tensor: Tensor,
+    isa: Isa,
+    pub layout: &'static dyn Layout,
+    pub rows: usize,
+    pub columns: usize,
+    pub panel_rows: usize,
+    pub panel_bytes: usize,
+    /// Without this, each panel is packed from the file when it is used.
+    packed: Option<View<u8>>,
+}
+
+impl Matrix {
+    pub fn new(tensor: &Tensor, isa: Isa) -> Self {
+        let layout = layout_of(tensor.weight_type());
+        let (rows, columns, panel_rows) = (tensor.rows(), tensor.columns(), layout.panel_rows(isa));
+        let panel_bytes = panel_rows * layout.row_bytes(columns);
+        Self { tensor: tensor.clone(), isa, layout, rows, columns, panel_rows, panel_bytes, packed: None }
+    }
+
+    pub fn panels(&self) -> usize {
+        self.rows.div_ceil(self.panel_rows)
+    }
+
+    pub fn packed_bytes(&self) -> usize {
+        self.panels() * self.panel_bytes
+    }
+
+    pub fn rows_of(&self, panels: Range<usize>) -> Range<usize> {
+        panels.start * self.panel_rows..self.rows.min(panels.end * self.panel_rows)
+    }
+
+    /// Packs some panels, and lets go of the file's pages behind them.
+    pub fn pack(&self, panels: Range<usize>, packed: &mut [u8]) {
+        for (index, panel) in panels.clone().zip(packed.chunks_exact_mut(self.panel_bytes)) {
+            self.pack_panel(index, panel);
+        }
+        self.tensor.release(self.rows_of(panels));
+    }
+
+    /// # Safety
+    /// `packed` holds what [`Self::pack`] wrote, and stays so for as long as the matrix lives.
+    pub unsafe fn set_packed(&mut self, packed: View<u8>) {
+        self.packed = Some(packed);
+    }
+
+    fn pack_panel(&self, index: usize, panel: &mut [u8]) {
+        let stored = self.tensor.row_bytes(self.rows_of(index..index + 1));
+        self.layout.pack(self.isa, self.tensor.weight_type(), &stored, self.columns, panel);
+    }
+
+    fn packed_panel(&self, index: usize) -> Option<&[u8]> {
+        // SAFETY: the promise made to `set_packed`.
+        self.packed.map(|packed| unsafe { packed.row(index, self.panel_bytes).get() })
+    }
+
+    /// Decodes a row, as an embedding does.
+    pub fn read_row(&self, row: usize, weights: &mut [f32]) {
+        match self.packed_panel(row / self.panel_rows) {
+            Some(panel) => self.layout.read_row(self.isa, panel, row % self.panel_rows, weights),
+            None => self.tensor.weight_type().decode(&self.tensor.row_bytes(row..row + 1), weights),
+        }
+    }
+
+    /// Multiplies some panels by a prepared batch of `batch_rows` rows. For each panel, `emit`
+    /// gets its rows of the matrix, and `panel_rows` results for each row of the batch.
+    pub fn multiply(
+        &self,
+        panels: Range<usize>,
+        batch: &[i32],
+        batch_rows: usize,
+        mut emit: impl FnMut(Range<usize>, &[f32]),
+    ) {
+        let results = batch_rows * self.panel_rows;
+        let staging = if self.packed.is_some() { 0 } else { self.panel_bytes / size_of::<f32>() };
+        with_scratch([results, results, staging], |[results, spare, staging]| {
+            for index in panels {
+                let panel = self.packed_panel(index).unwrap_or_else(|| {
+                    self.pack_panel(index, bytemuck::cast_slice_mut(staging));
+                    bytemuck::cast_slice(staging)
+                });
+                self.layout.multiply(self.isa, panel, batch, results, bytemuck::cast_slice_mut(spare));
+                emit(self.rows_of(index..index + 1), results);
+            }
+        });
+    }
+}

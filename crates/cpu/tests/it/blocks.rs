@@ -1,0 +1,81 @@
+//! Copying, shifting and counting the cache's blocks.
+
+use std::sync::Arc;
+
+use chaski_cpu::{Footprint, Isa, Packing};
+use chaski_program::*;
+
+use crate::networks;
+use crate::support::*;
+
+const WIDTH: usize = 2 * (2 * 40 + 20);
+const PAGE: BlockKind = BlockKind::Page(0);
+
+fn rotating_attention() -> Arc<Program> {
+    program(WIDTH, |builder, input| {
+        let layer = networks::rotating_layer(builder, 2, 40, 20);
+        networks::attention(builder, input, layer, 1, Attention { scale: 0.5, ..Default::default() })
+    })
+}
+
+fn move_cells(backend: &mut dyn Backend, from: (BlockId, usize), to: (BlockId, usize), count: usize) {
+    let mut bytes = vec![0; count * backend.cell_bytes(PAGE)];
+    backend.read(PAGE, from.0, from.1..from.1 + count, &mut bytes);
+    backend.write(PAGE, to.0, to.1..to.1 + count, &bytes);
+}
+
+#[test]
+fn a_copied_prefix_continues_with_the_same_bits() {
+    let (program, inputs) = (rotating_attention(), Random(1).numbers(100 * WIDTH, 1.0));
+    for (isa, kv) in Isa::available().into_iter().flat_map(|isa| [(isa, KvType::F16), (isa, KvType::Q8_0)]) {
+        let mut backend = cpu_with(&program, isa, kv, 2, Packing::AtLoad);
+        let [mut first, mut fork] = [0, 1].map(|id| Sequence::new(&mut backend, &program, id, &inputs));
+        let expected = feed(&mut backend, &mut first, 100);
+        for (page, count) in [(0, 64), (1, 21)] {
+            move_cells(&mut backend, (first.pages[0][page], 0), (fork.pages[0][page], 0), count);
+        }
+        (fork.cells, fork.inputs) = (85, &inputs[85 * WIDTH..]);
+        assert_eq!(bits(&feed(&mut backend, &mut fork, 15)), bits(&expected[85 * 40..]), "{isa} with {kv:?}");
+    }
+}
+
+#[test]
+fn cells_moved_down_and_shifted_equal_those_stored_there() {
+    let (program, inputs) = (rotating_attention(), Random(2).numbers(50 * WIDTH, 1.0));
+    let expected = reference(&program, &inputs[13 * WIDTH..], true);
+    let mut backends: Vec<(Box<dyn Backend>, f32)> = vec![(Box::new(Reference::new(program.clone())), 1e-4)];
+    for isa in Isa::available() {
+        for (kv, tolerance) in [(KvType::F16, 3e-3), (KvType::Q8_0, 5e-2)] {
+            backends.push((Box::new(cpu_with(&program, isa, kv, 1, Packing::AtLoad)), tolerance));
+        }
+    }
+    for (mut backend, tolerance) in backends {
+        let mut sequence = Sequence::new(&mut *backend, &program, 0, &inputs);
+        feed(&mut *backend, &mut sequence, 45);
+        let page = sequence.pages[0][0];
+        move_cells(&mut *backend, (page, 13), (page, 0), 32);
+        backend.shift_keys(0, page, 0..32, -13);
+        sequence.cells = 32;
+        assert_near(
+            &feed(&mut *backend, &mut sequence, 5),
+            &expected[32 * 40..],
+            tolerance,
+            backend.arithmetic(),
+        );
+    }
+}
+
+#[test]
+fn the_footprint_is_what_gets_allocated() {
+    let (program, inputs) = (networks::everything(), Random(3).numbers(70 * networks::WIDTH, 1.0));
+    let (footprint, mut backend) =
+        (Footprint::of(&program, KvType::F16), cpu(&program, Isa::detect().unwrap()));
+    let mut sequence = Sequence::new(&mut backend, &program, 0, &inputs);
+    feed(&mut backend, &mut sequence, 70);
+    let pages: usize =
+        (0..2).map(|group| 2 * PAGE_CELLS * footprint.cell_bytes(BlockKind::Page(group))).sum();
+    let (state, compute) = (footprint.cell_bytes(BlockKind::State), footprint.compute(70, 70, 0));
+    assert_eq!(backend.memory(), MemoryUse { model: footprint.weights, cache: pages + 2 * state, compute });
+    backend.free(BlockKind::State, 1);
+    assert_eq!(backend.memory().cache, pages + state);
+}
