@@ -2,84 +2,54 @@
 
 use std::sync::Arc;
 
-use chaski_program::{Backend, BlockId, BlockKind, KvType, Program, Reference};
+pub(crate) use chaski_cpu::Footprint;
+pub use chaski_cpu::Pool as ThreadPool;
+use chaski_cpu::{CpuBackend, CpuModel, Isa, LoadOptions, Packing};
+use chaski_program::{Backend, BlockId, BlockKind, KvType, Program};
 
 use crate::cache::{Full, Store};
-use crate::{Model, Result};
-
-/// Threads that contexts can share.
-#[derive(Clone, Debug)]
-pub struct ThreadPool(usize);
-
-impl ThreadPool {
-    /// A pool of this many threads.
-    pub fn new(threads: usize) -> Self {
-        Self(threads)
-    }
-
-    /// How many it has.
-    pub fn threads(&self) -> usize {
-        self.0
-    }
-}
-
-pub(crate) struct Footprint {
-    pub weights: usize,
-    program: Program,
-}
-
-impl Footprint {
-    pub fn of(program: &Program, _kv: KvType) -> Self {
-        let weights = program.matrices.iter().map(|matrix| 4 * matrix.rows() * matrix.columns()).sum();
-        Self { weights, program: program.clone() }
-    }
-
-    pub fn cell_bytes(&self, kind: BlockKind) -> usize {
-        let cache = &self.program.cache;
-        let BlockKind::Page(group) = kind else { return 4 * cache.state_len };
-        cache.groups[group]
-            .layers
-            .iter()
-            .map(|layer| 4 * layer.heads * (layer.key_width + layer.value_width))
-            .sum()
-    }
-
-    pub fn compute(&self, tokens: usize, _outputs: usize, _logits: usize) -> usize {
-        self.program.main().nodes.iter().map(|node| 4 * tokens * node.shape.width).sum()
-    }
-}
+use crate::{Error, Model, Result};
 
 /// A model's weights, in the form that its back end wants.
-pub(crate) struct Weights(Arc<Program>);
+pub(crate) struct Weights(CpuModel);
+
+fn refused(error: impl ToString) -> Error {
+    Error::Device(error.to_string())
+}
 
 impl Weights {
-    pub fn load(program: &Arc<Program>, _lock: bool, _fits: bool, _pool: &ThreadPool) -> Result<Self> {
-        Ok(Self(Arc::clone(program)))
+    /// Weights that do not fit in memory stay in their file.
+    pub fn load(program: &Arc<Program>, lock: bool, fits: bool, pool: &ThreadPool) -> Result<Self> {
+        let packing = if fits { Packing::AtLoad } else { Packing::OnUse };
+        let options = LoadOptions { isa: Isa::detect().map_err(refused)?, lock, packing };
+        CpuModel::load(Arc::clone(program), options, pool).map(Self).map_err(refused)
+    }
+
+    pub fn device_name(&self) -> String {
+        format!("CPU ({})", self.0.isa())
     }
 }
 
 /// The back end of one context or worker.
 pub(crate) struct Device {
-    backend: Reference,
+    backend: CpuBackend,
     /// Carries cells from block to block.
     transit: Vec<u8>,
 }
 
 impl Device {
-    pub fn new(model: &Model, _kv: KvType, _pool: ThreadPool) -> Self {
-        Self { backend: Reference::new(Arc::clone(&model.weights().0)), transit: Vec::new() }
-    }
-
-    pub fn name(&self) -> String {
-        "CPU".into()
+    pub fn new(model: &Model, kv: KvType, pool: ThreadPool) -> Self {
+        Self { backend: CpuBackend::new(model.weights().0.clone(), kv, pool), transit: Vec::new() }
     }
 
     /// Sets aside the buffers for a step of `tokens` rows, `outputs` of which want logits.
-    pub fn reserve(&mut self, _tokens: usize, _outputs: usize) -> Result<()> {
-        Ok(())
+    pub fn reserve(&mut self, tokens: usize, outputs: usize) -> Result<()> {
+        Ok(self.backend.reserve(tokens, outputs, outputs)?)
     }
 
-    pub fn set_pool(&mut self, _pool: &ThreadPool) {}
+    pub fn set_pool(&mut self, pool: &ThreadPool) {
+        self.backend.set_pool(pool.clone());
+    }
 
     pub fn backend(&self) -> &dyn Backend {
         &self.backend

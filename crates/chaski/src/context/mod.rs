@@ -252,8 +252,7 @@ impl Context {
 
     /// What it holds now, on each device. Contexts of one model share the weights.
     pub fn memory(&self) -> Vec<DeviceMemory> {
-        let device = &self.blocks.store;
-        vec![DeviceMemory { device: device.name(), bytes: device.backend().memory() }]
+        vec![DeviceMemory { device: self.model.device(), bytes: self.blocks.store.backend().memory() }]
     }
 
     /// Sets the cache's limit for `sequences` of them, of which each may have a backup.

@@ -165,6 +165,11 @@ impl Model {
         &self.0.pool
     }
 
+    /// Names what it runs on, such as `CPU (avx2)`.
+    pub fn device(&self) -> String {
+        self.0.weights.device_name()
+    }
+
     /// How long its tokenizer and weights took to load.
     pub fn load_time(&self) -> Duration {
         self.0.load_time
