@@ -207,12 +207,13 @@ impl Step<'_> {
         require(self.outputs.iter().all(|&row| row < rows), "an output is not a row of the step")?;
         require(self.logits <= self.outputs.len(), "there are more logit rows than outputs")?;
         require(self.logits == 0 || pass.logits.is_some(), "the model gives no logits")?;
-        if let Input::Tokens(tokens) = self.input {
+        if let Input::Tokens(tokens) | Input::Paired(tokens, _) = self.input {
             equal("the count of tokens", tokens.len(), rows)?;
         }
         for node in &pass.nodes {
             let Op::Embed { table, by } = node.op else { continue };
-            if let (Lookup::Input, Input::Embeddings(numbers)) = (by, self.input) {
+            if let (Lookup::Input, Input::Embeddings(numbers) | Input::Paired(_, numbers)) = (by, self.input)
+            {
                 equal("the size of the embeddings", numbers.len(), rows * node.shape.width)?;
             }
             let limit = program.matrices[table.0].rows();

@@ -59,6 +59,9 @@ pub enum Role {
     Main,
     /// An encoder-decoder's first half, which fills the cache's encoder pages.
     Encoder,
+    /// A prediction head, which guesses the token after next. Each row is [`Input::Paired`](crate::Input::Paired):
+    /// a token, and the hidden state before it, which is the main pass's or else its own last one.
+    Head,
 }
 
 /// A list of ops that runs from first to last.

@@ -11,6 +11,8 @@ pub enum Input<'a> {
     Tokens(&'a [u32]),
     /// Rows that stand in for the input table's.
     Embeddings(&'a [f32]),
+    /// Both: tokens for [`Lookup::Token`], and rows that stand in for the input table's.
+    Paired(&'a [u32], &'a [f32]),
 }
 
 /// Where a run's recurrent state comes from and goes to.
@@ -101,7 +103,7 @@ impl<'a> Step<'a> {
     /// The table row that a token's row looks up.
     pub fn lookup(&self, by: Lookup, row: usize) -> usize {
         let index = match (by, self.input) {
-            (Lookup::Input | Lookup::Token, Input::Tokens(tokens)) => tokens[row],
+            (Lookup::Input | Lookup::Token, Input::Tokens(tokens) | Input::Paired(tokens, _)) => tokens[row],
             (Lookup::Input | Lookup::Token, Input::Embeddings(_)) => 0,
             (Lookup::Position, _) => self.positions[row],
             (Lookup::Segment, _) => self.segments.get(row).copied().unwrap_or(0),

@@ -49,7 +49,7 @@ impl Runner<'_> {
         let read = |value: &Value| self.input(*value, row);
         match &self.pass.nodes[value.0].op {
             Op::Embed { table, by } => match (by, self.step.input) {
-                (Lookup::Input, Input::Embeddings(numbers)) => {
+                (Lookup::Input, Input::Embeddings(numbers) | Input::Paired(_, numbers)) => {
                     result.copy_from_slice(&numbers[row * result.len()..][..result.len()]);
                 }
                 _ => self.matrices[table.0].read_row(self.step.lookup(*by, row), result),

@@ -21,7 +21,9 @@ impl Reference {
         let (read, width) = (|value: &Value| self.row(step, *value, row), node.shape.width);
         match &node.op {
             Op::Embed { table, by } => match (by, step.input) {
-                (Lookup::Input, Input::Embeddings(numbers)) => numbers[row * width..][..width].to_vec(),
+                (Lookup::Input, Input::Embeddings(numbers) | Input::Paired(_, numbers)) => {
+                    numbers[row * width..][..width].to_vec()
+                }
                 _ => self.matrices[table.0][step.lookup(*by, row) * width..][..width].to_vec(),
             },
             Op::Norm { input, norm } => normalise(norm, read(input)),
