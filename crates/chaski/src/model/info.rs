@@ -168,7 +168,8 @@ impl ModelInfo {
         self.program.pass(role).map_or(0, |pass| pass.shape(pass.hidden).width)
     }
 
-    pub(crate) fn program(&self) -> &Arc<Program> {
+    /// The ops that it runs, for tools that count or trace them.
+    pub fn program(&self) -> &Arc<Program> {
         &self.program
     }
 }

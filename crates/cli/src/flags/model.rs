@@ -1,0 +1,108 @@
+//! Which model, and how it is loaded.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use chaski::formats::{self, Located, WeightType};
+use chaski::{ModelInfo, ModelOptions};
+use clap::Args;
+
+use super::Count;
+use crate::input;
+use crate::terminal::Downloads;
+
+/// MODEL, given first or with `-m`.
+#[derive(Args, Clone, Debug)]
+#[group(required = true, multiple = false)]
+pub struct ModelName {
+    /// A GGUF file, a Hugging Face folder, or a hub name: owner/repo[:QUANT]
+    #[arg(value_name = "MODEL", verbatim_doc_comment)]
+    first: Option<String>,
+
+    /// Another way to give MODEL
+    #[arg(short, long, aliases = ["hf", "hf-repo"])]
+    model: Option<String>,
+}
+
+impl ModelName {
+    pub fn get(&self) -> &str {
+        self.first.as_deref().or(self.model.as_deref()).unwrap_or_default()
+    }
+}
+
+/// How a model is loaded.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Model")]
+pub struct ModelFlags {
+    /// Threads [default: the physical cores that affinity and the CPU quota allow]
+    #[arg(short, long, value_name = "N", allow_negative_numbers = true)]
+    pub threads: Option<Count>,
+
+    /// Context length in tokens [default: the trained length, as far as memory allows]
+    #[arg(short, long, value_name = "N", allow_negative_numbers = true)]
+    pub ctx_size: Option<Count>,
+
+    /// Quantise float weights while loading: Q8_0 or Q4_0
+    #[arg(long, value_name = "TYPE")]
+    pub quant: Option<WeightType>,
+
+    /// Read the weights instead of mapping them
+    #[arg(long)]
+    pub no_mmap: bool,
+
+    /// Keep the weights from being swapped out
+    #[arg(long)]
+    pub mlock: bool,
+
+    /// A Jinja chat template to use instead of the model's
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub chat_template: Option<String>,
+
+    /// The same, from a file
+    #[arg(long, value_name = "FILE", conflicts_with = "chat_template")]
+    pub chat_template_file: Option<PathBuf>,
+
+    /// Accepted for llama.cpp's sake; every layer runs on the CPU
+    #[arg(long, value_name = "N", aliases = ["ngl", "n-gpu-layers"], allow_negative_numbers = true, hide = true)]
+    pub gpu_layers: Option<String>,
+
+    /// Accepted for llama.cpp's sake; attention is always fused
+    #[arg(long, alias = "fa", num_args = 0..=1, value_parser = ["on", "off", "auto", "0", "1"], hide = true)]
+    pub flash_attn: Option<Option<String>>,
+
+    /// Accepted for llama.cpp's sake; templates are always Jinja
+    #[arg(long = "jinja", hide = true)]
+    _jinja: bool,
+}
+
+impl ModelFlags {
+    pub fn threads(&self) -> Option<usize> {
+        self.threads.and_then(Count::above_zero)
+    }
+
+    pub fn context(&self) -> Option<usize> {
+        self.ctx_size.and_then(Count::above_zero)
+    }
+
+    /// Finds MODEL, downloading it if need be, and reads all but its weights.
+    pub fn open(&self, model: &str) -> Result<ModelInfo> {
+        self.open_located(&formats::locate(model, &mut Downloads::default())?)
+    }
+
+    pub fn open_located(&self, located: &Located) -> Result<ModelInfo> {
+        if self.gpu_layers.as_ref().is_some_and(|layers| layers != "0") {
+            tracing::warn!("-ngl has no effect: this build runs every layer on the CPU");
+        }
+        let from_file = self.chat_template_file.as_deref().map(|file| input::read(Some(file))).transpose()?;
+        let options = ModelOptions {
+            mmap: !self.no_mmap,
+            mlock: self.mlock,
+            quantize: self.quant.or(located.quantize),
+            context: self.context(),
+            threads: self.threads(),
+            chat_template: from_file.or_else(|| self.chat_template.clone()),
+            ..ModelOptions::default()
+        };
+        Ok(ModelInfo::open_with(&located.path, &options)?)
+    }
+}

@@ -1,0 +1,54 @@
+//! Text from files and from standard input, however it was saved.
+
+use std::io::{self, IsTerminal, Read};
+use std::path::Path;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use chaski::formats::decode_text;
+use chaski::text::Tokenizer;
+
+use crate::terminal::note;
+
+/// All of `file`, or of standard input if there is none or it is `-`, with its line ends as they are.
+pub fn read_exactly(file: Option<&Path>) -> Result<String> {
+    let bytes = match file.filter(|&path| path != Path::new("-")) {
+        Some(path) => {
+            let open = || read_limited(std::fs::File::open(path)?);
+            open().with_context(|| format!("cannot read {}", path.display()))?
+        }
+        None => read_limited(io::stdin()).context("cannot read standard input")?,
+    };
+    Ok(decode_text(&bytes))
+}
+
+/// [`read_exactly`], with Windows line ends made plain and without the last line's end.
+pub fn read(file: Option<&Path>) -> Result<String> {
+    let mut text = read_exactly(file)?.replace("\r\n", "\n");
+    text.truncate(text.strip_suffix('\n').unwrap_or(&text).len());
+    Ok(text)
+}
+
+/// What is piped in, if standard input is not a terminal.
+pub fn read_piped() -> Result<Option<String>> {
+    if io::stdin().is_terminal() {
+        return Ok(None);
+    }
+    // A parent may pass on a pipe that it never closes, which would look like a hang.
+    let (_reading, finished) = mpsc::channel::<()>();
+    thread::spawn(move || {
+        if finished.recv_timeout(Duration::from_secs(3)) == Err(RecvTimeoutError::Timeout) {
+            note("waiting for standard input to end; give the prompt with -p to leave it unread");
+        }
+    });
+    read(None).map(Some)
+}
+
+fn read_limited(source: impl Read) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(Tokenizer::MAX_TEXT as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= Tokenizer::MAX_TEXT, "it is over the limit of {} MiB", Tokenizer::MAX_TEXT >> 20);
+    Ok(bytes)
+}

@@ -1,0 +1,79 @@
+//! The `chaski` command.
+
+mod bench;
+mod embed;
+mod flags;
+mod input;
+mod inspect;
+mod perplexity;
+mod pull;
+mod rerank;
+mod run;
+mod terminal;
+mod tokenize;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// Runs GGUF language models on your own machine.
+#[derive(Parser)]
+#[command(name = "chaski", version, max_term_width = 110, args_override_self = true)]
+#[command(after_help = "MODEL is a GGUF file, a Hugging Face folder, or a hub name: owner/repo[:QUANT].")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Log what is being done. CHASKI_LOG sets any level, from off to trace
+    #[arg(short, long, global = true, help_heading = "Logging")]
+    verbose: bool,
+}
+
+#[derive(Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "there is one, made once")]
+enum Command {
+    /// Answer a prompt, or chat
+    Run(run::RunArgs),
+    /// Download a model from the Hugging Face hub and print its path
+    Pull(pull::PullArgs),
+    /// Print an embedding for each line of the input
+    Embed(embed::EmbedArgs),
+    /// Rank the lines of the input by how well they answer a query
+    Rerank(rerank::RerankArgs),
+    /// Print the token ids of the input
+    Tokenize(tokenize::TokenizeArgs),
+    /// Describe a model and the memory that it needs, without loading it
+    Inspect(inspect::InspectArgs),
+    /// Measure how well a model predicts a text
+    Perplexity(perplexity::PerplexityArgs),
+    /// Measure speed, beside the limits of this machine
+    Bench(bench::BenchArgs),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse_from(flags::respell(Cli::command(), std::env::args_os()));
+    terminal::start_logging(cli.verbose);
+    let result = match cli.command {
+        Command::Run(args) => run::run(args),
+        Command::Pull(args) => pull::run(args),
+        Command::Embed(args) => embed::run(args),
+        Command::Rerank(args) => rerank::run(args),
+        Command::Tokenize(args) => tokenize::run(args),
+        Command::Inspect(args) => inspect::run(args),
+        Command::Perplexity(args) => perplexity::run(args),
+        Command::Bench(args) => bench::run(args),
+    };
+    match result {
+        Err(error) if !is_closed_pipe(&error) => {
+            terminal::report(&error);
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// A reader that has had enough, such as `head`, is no fault.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

@@ -1,0 +1,36 @@
+//! `chaski run`: one answer, or a chat.
+
+mod args;
+mod chat;
+mod printer;
+mod session;
+
+use anyhow::{Result, ensure};
+
+pub use self::args::RunArgs;
+use self::session::Session;
+use crate::terminal::note;
+
+pub fn run(args: RunArgs) -> Result<()> {
+    let (name, words) = args.model_and_words()?;
+    let grammar = args.constraint.grammar()?;
+    let system = args.system_prompt()?;
+    let info = args.engine.model.open(name)?;
+    ensure!(info.generates(), "{name} does not generate text; see `chaski embed` and `chaski rerank`");
+    let prompt = args.prompt(words)?;
+    let engine = args.engine.start(&info)?;
+    if !args.raw && engine.model().chat_template().is_none() {
+        ensure!(system.is_none(), "{name} has no chat template, so it takes no system prompt");
+        if !args.quiet {
+            note("this model has no chat template, so it continues the text, as with --raw");
+        }
+    }
+    let mut session = Session::new(&args, engine, system, grammar)?;
+    if let Some(prompt) = &prompt
+        && !args.interactive
+    {
+        ensure!(args.raw || !prompt.trim().is_empty(), "the prompt is empty");
+        return session.answer(prompt, || false);
+    }
+    chat::converse(&mut session, prompt, args.history.as_deref())
+}
