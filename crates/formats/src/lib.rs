@@ -19,7 +19,7 @@ mod text;
 mod weight_file;
 
 pub use error::{Error, Result};
-pub use gguf::GgufWriter;
+pub use gguf::{GgufWriter, ShardName};
 pub use hub::HubSettings;
 pub use locate::{LocateOptions, Located, Need, Progress, locate, locate_headers, locate_with};
 pub use metadata::{Array, FromValue, Metadata, Strings, Value};

@@ -142,7 +142,12 @@ impl Model {
 
     /// The sampling settings that its files give, with [`Sampling::default`] for the rest.
     pub fn sampling(&self) -> Sampling {
-        let (given, usual) = (&self.info().description().sampling, Sampling::default());
+        self.sampling_over(Sampling::default())
+    }
+
+    /// The sampling settings that its files give, with `usual` for the rest.
+    pub fn sampling_over(&self, usual: Sampling) -> Sampling {
+        let given = &self.info().description().sampling;
         Sampling {
             temperature: given.temperature.unwrap_or(usual.temperature),
             top_k: given.top_k.unwrap_or(usual.top_k),

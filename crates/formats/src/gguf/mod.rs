@@ -8,7 +8,8 @@ mod writer;
 use std::path::Path;
 
 pub(crate) use self::header::Header;
-pub(crate) use self::split::{ShardName, open};
+pub use self::split::ShardName;
+pub(crate) use self::split::open;
 pub use self::writer::GgufWriter;
 use crate::{Error, Metadata, Result};
 

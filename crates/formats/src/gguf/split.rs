@@ -8,12 +8,15 @@ use crate::weight_file::WeightFile;
 use crate::{Error, Metadata, OpenOptions, Result};
 
 /// A file name of the form `STEM-00002-of-00003.gguf`.
-pub(crate) struct ShardName<'a> {
+pub struct ShardName<'a> {
+    /// What comes before the numbers.
     pub stem: &'a str,
+    /// How many shards there are.
     pub count: usize,
 }
 
 impl<'a> ShardName<'a> {
+    /// Reads a file name; `None` if it is not a shard's.
     pub fn parse(name: &'a str) -> Option<Self> {
         let number = |text: &str| text.parse::<usize>().ok().filter(|_| text.len() == 5);
         let (rest, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;

@@ -1,0 +1,52 @@
+//! What the server's operator chooses.
+
+use std::sync::Arc;
+
+use chaski::Sampling;
+use serde_json::{Map, Value};
+
+/// The server's settings. The defaults admit only this machine.
+#[derive(Clone, Default)]
+pub struct Config {
+    /// Who may call.
+    pub access: Access,
+    /// What applies where a request is silent.
+    pub defaults: Defaults,
+    /// How many models stay loaded.
+    pub residency: Residency,
+}
+
+/// Who may call the server.
+#[derive(Clone, Default)]
+pub struct Access {
+    /// If there are any, a request must bear one. Each has a prompt cache of its own.
+    pub keys: Vec<String>,
+    /// Names to accept in the `Host` header besides this machine's. `*` is any.
+    pub hosts: Vec<String>,
+    /// Web origins to accept besides local pages and editors. `*` is any.
+    pub origins: Vec<String>,
+    /// Permits listening beyond loopback without a key.
+    pub keyless_network: bool,
+}
+
+/// What applies where a request is silent.
+#[derive(Clone, Default)]
+pub struct Defaults {
+    /// Changes the sampling settings that the protocol and the model's files give.
+    pub sampling: Option<Arc<dyn Fn(Sampling) -> Sampling + Send + Sync>>,
+    /// The most tokens in a reply.
+    pub max_tokens: Option<usize>,
+    /// Variables for the chat template.
+    pub template_variables: Map<String, Value>,
+    /// Lets a reply go on past the context by forgetting its start.
+    pub context_shift: bool,
+}
+
+/// When the least recently used model is unloaded to make room for another.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Residency {
+    /// The most that the loaded models' [`Card::memory`](crate::Card::memory) may add up to.
+    pub bytes: Option<u64>,
+    /// The most models loaded at once.
+    pub models: Option<usize>,
+}

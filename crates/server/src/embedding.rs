@@ -1,0 +1,68 @@
+//! A request to embed or to rank, whatever its protocol.
+
+use chaski::{EmbedInput, EmbedRequest, Embedding, Pooling};
+
+use crate::app::{Call, off_thread};
+use crate::error::{ApiError, Result};
+use crate::generation::Part;
+use crate::limits;
+use crate::models::{Lease, Need};
+
+#[derive(Default)]
+pub struct EmbedJob {
+    pub model: Option<String>,
+    pub inputs: Vec<Vec<Part>>,
+    /// Scores each input as a document for this query, instead of embedding it.
+    pub query: Option<String>,
+    pub dimensions: Option<usize>,
+    pub truncate: bool,
+    pub unnormalized: bool,
+}
+
+pub struct Embedded {
+    pub model: String,
+    pub embeddings: Vec<Embedding>,
+}
+
+impl Embedded {
+    pub fn tokens(&self) -> usize {
+        self.embeddings.iter().map(|embedding| embedding.tokens).sum()
+    }
+
+    /// The tokens that were cut from the inputs, if any were.
+    pub fn cut(&self) -> Option<usize> {
+        Some(self.embeddings.iter().map(|embedding| embedding.truncated_tokens).sum())
+            .filter(|&count| count > 0)
+    }
+}
+
+impl EmbedJob {
+    pub async fn run(self, call: &Call) -> Result<Embedded> {
+        limits::check("the number of inputs", self.inputs.len(), limits::INPUTS)?;
+        let need = if self.query.is_some() { Need::Rank } else { Need::Embed };
+        let model = call.app.catalog.lease(self.model.as_deref(), need).await?;
+        if self.inputs.is_empty() {
+            return Ok(Embedded { model: model.card().name.clone(), embeddings: Vec::new() });
+        }
+        let (pending, model) =
+            off_thread(move || Ok((model.embed(self.into_request(&model)?)?, model))).await?;
+        Ok(Embedded { embeddings: pending.await?, model: model.card().name.clone() })
+    }
+
+    fn into_request(self, model: &Lease) -> Result<EmbedRequest> {
+        let encode = |parts: Vec<Part>| match (&self.query, &parts[..]) {
+            (None, [Part::Text(text)]) => Ok(EmbedInput::Text(text.clone())),
+            (None, parts) => Part::encode_all(parts, model).map(EmbedInput::Tokens),
+            (Some(query), [Part::Text(text)]) => Ok(EmbedInput::Texts(query.clone(), text.clone())),
+            (Some(_), _) => Err(ApiError::invalid("a document must be one text")),
+        };
+        let inputs: Vec<_> = self.inputs.into_iter().map(encode).collect::<Result<_>>()?;
+        Ok(EmbedRequest {
+            normalize: !self.unnormalized,
+            pooling: self.query.is_some().then_some(Pooling::Rank),
+            dimensions: self.dimensions,
+            truncate: self.truncate,
+            ..EmbedRequest::new(inputs)
+        })
+    }
+}

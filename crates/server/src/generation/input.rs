@@ -1,0 +1,196 @@
+//! The kinds of prompt, and how each becomes tokens.
+
+use chaski::text::{ChatTemplate, Encode, Ending, ReplyOptions, ReplyParser, Role};
+use chaski::{Chat, Grammar, Request};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::Defaults;
+use crate::error::{ApiError, Result};
+use crate::models::Lease;
+
+pub enum Input {
+    /// A raw prompt, in which spelled control tokens count.
+    Raw(Vec<Part>),
+    Chat(ChatInput),
+    Infill(Infill),
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a text or a token id")]
+pub enum Part {
+    Text(String),
+    Token(u32),
+}
+
+#[derive(Default)]
+pub struct ChatInput {
+    pub chat: Chat,
+    pub options: ReplyOptions,
+    /// Leaves reasoning in the reply's text, as the model wrote it.
+    pub unparsed: bool,
+}
+
+/// A gap in a file for the model to fill.
+#[derive(Default)]
+pub struct Infill {
+    pub prefix: String,
+    pub suffix: String,
+    /// The start of what goes in the gap.
+    pub middle: String,
+    pub neighbours: Vec<SourceFile>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct SourceFile {
+    filename: Option<String>,
+    text: String,
+}
+
+/// An input as the engine takes it.
+pub struct Encoded {
+    pub request: Request,
+    /// The grammar asked for, joined with the one that tool calls need.
+    pub grammar: Option<Grammar>,
+    pub parser: Option<ReplyParser>,
+}
+
+impl Input {
+    pub fn text(text: String) -> Self {
+        Self::Raw(vec![Part::Text(text)])
+    }
+
+    pub fn encode(self, model: &Lease, defaults: &Defaults, grammar: Option<Grammar>) -> Result<Encoded> {
+        let request = match self {
+            Self::Chat(chat) => return chat.encode(model, defaults, grammar),
+            Self::Raw(parts) => Request::new(Part::encode_all(&parts, model)?),
+            Self::Infill(infill) => infill.encode(model)?,
+        };
+        Ok(Encoded { request, grammar, parser: None })
+    }
+}
+
+impl Part {
+    /// BOS is added only if the prompt starts with text.
+    pub fn encode_all(parts: &[Self], model: &Lease) -> Result<Vec<u32>> {
+        let mut ids = Vec::new();
+        for (index, part) in parts.iter().enumerate() {
+            match part {
+                Self::Token(id) => ids.push(*id),
+                Self::Text(text) => {
+                    ids.extend(
+                        model
+                            .tokenizer()
+                            .encode(text, Encode { add_special: index == 0, parse_special: true })?,
+                    );
+                }
+            }
+        }
+        Ok(ids)
+    }
+}
+
+impl ChatInput {
+    pub fn new(chat: Chat) -> Self {
+        Self { chat, ..Self::default() }
+    }
+
+    /// Turns reasoning on or off, under each name that templates use for it.
+    pub fn set_thinking(&mut self, on: bool) {
+        for name in ["enable_thinking", "thinking"] {
+            self.set_unless_given(name, on.into());
+        }
+    }
+
+    pub fn set_effort(&mut self, effort: &str) {
+        self.set_thinking(effort != "none");
+        if effort != "none" {
+            self.set_unless_given("reasoning_effort", effort.into());
+        }
+    }
+
+    pub fn set_unless_given(&mut self, name: &str, value: Value) {
+        self.chat.variables.entry(name).or_insert(value);
+    }
+
+    /// Has the model carry on a last message of its own, as Anthropic and Ollama do.
+    pub fn continue_own_message(&mut self) {
+        let last = self.chat.messages.last();
+        if last.is_some_and(|last| last.role == Role::Assistant && last.tool_calls.is_empty()) {
+            self.chat.ending = Ending::Continue;
+        }
+    }
+
+    fn encode(mut self, model: &Lease, defaults: &Defaults, grammar: Option<Grammar>) -> Result<Encoded> {
+        for (name, value) in &defaults.template_variables {
+            self.set_unless_given(name, value.clone());
+        }
+        self.options.format = grammar;
+        let prepared = template(model)?.prepare(model.tokenizer(), &self.chat, &self.options)?;
+        let mut request = Request::new(prepared.ids);
+        request.branch_points = prepared.branch_points;
+        request.visible_controls = prepared.markers;
+        request.reply = self.chat.ending != Ending::Continue;
+        Ok(Encoded {
+            request,
+            grammar: prepared.grammar,
+            parser: (!self.unparsed).then_some(prepared.parser),
+        })
+    }
+
+    /// The prompt's tokens, exactly as a generation would get them.
+    pub fn tokens(self, model: &Lease, defaults: &Defaults) -> Result<Vec<u32>> {
+        match self.encode(model, defaults, None)?.request.prompt {
+            chaski::Prompt::Tokens(ids) => Ok(ids),
+            _ => unreachable!("a chat is encoded to tokens"),
+        }
+    }
+}
+
+fn template(model: &Lease) -> Result<&ChatTemplate> {
+    model.chat_template().ok_or_else(|| {
+        let name = &model.card().name;
+        ApiError::invalid(format!(
+            "the model {name:?} has no chat template: give it one with --chat-template"
+        ))
+    })
+}
+
+impl Infill {
+    /// The layout of Qwen2.5-Coder's report, which other code models share.
+    fn encode(self, model: &Lease) -> Result<Request> {
+        let tokenizer = model.tokenizer();
+        let marks = tokenizer.fill_in_middle().ok_or_else(|| {
+            ApiError::invalid(format!("the model {:?} has no tokens for infilling", model.card().name))
+        })?;
+        let mut pieces = Vec::new();
+        let repository = marks.repository.filter(|_| !self.neighbours.is_empty());
+        if let Some((repository, separator)) = repository.zip(marks.file_separator) {
+            pieces.push((Some(repository), "project\n".to_owned()));
+            for SourceFile { filename, text } in self.neighbours {
+                pieces
+                    .push((Some(separator), format!("{}\n{text}", filename.as_deref().unwrap_or("snippet"))));
+            }
+            pieces.push((Some(separator), "current\n".to_owned()));
+        } else {
+            pieces.extend(self.neighbours.into_iter().map(|file| (None, file.text + "\n\n")));
+        }
+        pieces.extend([
+            (Some(marks.prefix), self.prefix),
+            (Some(marks.suffix), self.suffix),
+            (Some(marks.middle), self.middle),
+        ]);
+
+        let mut ids = tokenizer.encode("", Encode { add_special: true, parse_special: false })?;
+        ids.retain(|&id| Some(id) == tokenizer.bos());
+        ids.truncate(1);
+        for (mark, text) in pieces {
+            ids.extend(mark);
+            ids.extend(tokenizer.encode(&text, Encode::default())?);
+        }
+        let mut request = Request::new(ids);
+        request.stop_tokens = [marks.repository, marks.file_separator].into_iter().flatten().collect();
+        Ok(request)
+    }
+}

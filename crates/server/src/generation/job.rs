@@ -1,0 +1,131 @@
+//! A request to write text, whatever its protocol, and the checks that it must pass to run.
+
+use std::time::Instant;
+
+use chaski::{Constraint, Grammar, Sampling, Truncate};
+use futures_util::StreamExt;
+
+use super::running::Prompt;
+use super::{Choice, Generation, Input, Options, Running};
+use crate::app::{Call, hex, off_thread, random_bytes};
+use crate::error::{ApiError, Dialect, Result};
+use crate::limits;
+use crate::models::{Lease, Need};
+use crate::protocols::refuse;
+
+pub struct Job {
+    pub model: Option<String>,
+    pub inputs: Vec<Input>,
+    /// Replies to each input.
+    pub samples: usize,
+    /// The protocol's own defaults.
+    pub base: Sampling,
+    pub options: Options,
+    pub max_tokens: Option<usize>,
+    /// A constraint from a field that only this protocol has.
+    pub format: Option<Grammar>,
+    /// Reports each token's log-probability, with this many alternatives.
+    pub logprobs: Option<usize>,
+    /// The same for the prompt's tokens.
+    pub prompt_logprobs: Option<usize>,
+    /// Permits cutting the prompt.
+    pub truncate: Option<Truncate>,
+    pub context_shift: Option<bool>,
+}
+
+/// The protocol's defaults, under the operator's. Those of llama-server and Ollama yield to the model's.
+pub fn default_sampling(base: Sampling, model: &Lease, call: &Call) -> Sampling {
+    let sampling =
+        if matches!(call.dialect, Dialect::Llama | Dialect::Ollama) { model.sampling(base) } else { base };
+    match &call.app.defaults.sampling {
+        Some(adjust) => adjust(sampling),
+        None => sampling,
+    }
+}
+
+impl Job {
+    pub fn new(model: Option<String>, inputs: Vec<Input>, base: Sampling, options: Options) -> Self {
+        Self {
+            model,
+            inputs,
+            samples: 1,
+            base,
+            options,
+            max_tokens: None,
+            format: None,
+            logprobs: None,
+            prompt_logprobs: None,
+            truncate: None,
+            context_shift: None,
+        }
+    }
+
+    pub async fn start(mut self, call: &Call) -> Result<Running> {
+        let arrived = Instant::now();
+        let stops = self.check()?;
+        let model = call.app.catalog.lease(self.model.as_deref(), Need::Generate).await?;
+        let call = call.clone();
+        off_thread(move || self.submit(call, model, stops, arrived)).await
+    }
+
+    /// What can be refused without a model, so that a bad request loads none.
+    fn check(&mut self) -> Result<Vec<String>> {
+        self.options.refuse_unsupported()?;
+        self.format = self.options.take_grammar(self.format.take())?;
+        let choices = self.inputs.len().saturating_mul(self.samples);
+        if choices == 0 {
+            return Err(ApiError::invalid("the number of prompts and of samples (n) must be at least 1"));
+        }
+        limits::check("the number of prompts times samples (n)", choices, limits::CHOICES)?;
+        self.logprobs = self.logprobs.or(self.options.n_probs.filter(|&count| count > 0));
+        let alternatives = self.logprobs.max(self.prompt_logprobs).unwrap_or(0);
+        limits::check("the number of top log-probabilities", alternatives, limits::TOP_LOGPROBS)?;
+        self.options.take_stops()
+    }
+
+    fn submit(self, call: Call, model: Lease, stops: Vec<String>, arrived: Instant) -> Result<Running> {
+        let defaults = &call.app.defaults;
+        let mut sampling = default_sampling(self.base, &model, &call);
+        self.options.apply(&mut sampling, model.tokenizer())?;
+        // Choosing the seed here lets a reply tell it. Small ones survive JavaScript's numbers.
+        sampling.seed = Some(sampling.seed.unwrap_or(u64::from(u32::from_le_bytes(random_bytes()?) >> 1)));
+        let max_tokens = self.max_tokens.or(defaults.max_tokens);
+        let context_shift = self.context_shift.unwrap_or(defaults.context_shift);
+        let steers_shift = self.options.n_keep.unwrap_or(0) != 0 || self.options.n_discard.unwrap_or(0) != 0;
+        refuse([("n_keep or n_discard in a context shift", context_shift && steers_shift)])?;
+
+        let (mut prompts, mut choices, mut streams) = (Vec::new(), Vec::new(), Vec::new());
+        for (prompt, input) in self.inputs.into_iter().enumerate() {
+            let encoded = input.encode(&model, defaults, self.format.clone())?;
+            let mut request = encoded.request;
+            request.constraint =
+                encoded.grammar.map(|grammar| Constraint::new(model.tokenizer(), &grammar)).transpose()?;
+            request.samples = self.samples;
+            request.max_tokens = max_tokens;
+            request.sampling = Some(sampling.clone());
+            request.stop = stops.clone();
+            request.stop_tokens.extend(self.options.stop_token_ids.iter().flatten());
+            request.ignore_eos = self.options.ignore_eos.unwrap_or(false);
+            request.logprobs = self.logprobs;
+            request.prompt_logprobs = self.prompt_logprobs;
+            request.truncate = self.truncate;
+            request.context_shift = context_shift;
+            request.scope = call.scope.clone();
+            let (ids, events) = model.submit(request)?;
+            prompts.push(Prompt { ids, logprobs: self.prompt_logprobs.map(|_| Vec::new()) });
+            choices.extend((0..self.samples).map(|_| Choice::new(prompt, encoded.parser.clone())));
+            streams.push(events.map(move |event| (prompt, event)).boxed());
+        }
+        let generation = Generation {
+            id: hex(&random_bytes::<16>()?),
+            created: chrono::Utc::now().timestamp(),
+            arrived,
+            model,
+            sampling,
+            max_tokens,
+            prompts,
+            choices,
+        };
+        Ok(Running::new(call.app, generation, futures_util::stream::select_all(streams).boxed()))
+    }
+}

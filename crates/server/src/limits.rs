@@ -1,0 +1,32 @@
+//! The largest requests that the server takes. Chats, schemas and grammars have the limits of
+//! [`chaski::text`] as well.
+
+use crate::error::{ApiError, Result};
+
+/// Bytes in a request's body.
+pub const BODY_BYTES: usize = 32 << 20;
+/// Replies to one request: its prompts times its samples.
+pub const CHOICES: usize = 128;
+/// Stop strings in a request.
+pub const STOPS: usize = 256;
+/// Bytes in a stop string.
+pub const STOP_BYTES: usize = 1024;
+/// Alternatives reported for each token.
+pub const TOP_LOGPROBS: usize = 100;
+/// Tokens that a request biases.
+pub const BIASES: usize = 1 << 18;
+/// Texts to embed, or documents to rank, in a request.
+pub const INPUTS: usize = 4096;
+/// Events of a stream that may wait unread before the request is ended.
+pub const UNREAD_EVENTS: usize = 1 << 16;
+/// Responses kept for `previous_response_id`.
+pub const STORED_RESPONSES: usize = 1024;
+/// Bytes of the responses kept for `previous_response_id`.
+pub const STORED_BYTES: usize = 128 << 20;
+
+pub(crate) fn check(what: &str, size: usize, limit: usize) -> Result<()> {
+    if size > limit {
+        return Err(ApiError::invalid(format!("{what} is {size}, and the limit is {limit}")));
+    }
+    Ok(())
+}

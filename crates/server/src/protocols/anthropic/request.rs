@@ -1,0 +1,202 @@
+//! A request for a message, and its blocks as a chat.
+
+use chaski::text::{Role, ToolCall, ToolChoice};
+use chaski::{Chat, Grammar, Message};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::error::{ApiError, Result};
+use crate::generation::{ChatInput, Input, Job, Options};
+use crate::http::named_errors;
+use crate::protocols::shapes::{
+    Content, ResponseFormat, TextOr, call_arguments, function_tool, hosted_sampling, is_set, refuse,
+    required, text_of,
+};
+
+/// Claude Code opens its system prompt with a line of accounting that changes with each request.
+/// Anthropic's service keeps it from the model, and here it would defeat the prompt cache.
+const ACCOUNTING_LINE: &str = "x-anthropic-billing-header:";
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct MessageRequest {
+    max_tokens: Option<usize>,
+    stop_sequences: Option<Vec<String>>,
+    pub stream: Option<bool>,
+    #[serde(flatten, deserialize_with = "named_errors")]
+    transcript: Transcript,
+    #[serde(flatten, deserialize_with = "named_errors")]
+    options: Options,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Transcript {
+    pub model: Option<String>,
+    system: Content,
+    messages: Vec<Turn>,
+    tools: Option<Vec<Tool>>,
+    tool_choice: Option<ToolRule>,
+    thinking: Option<Thinking>,
+    output_config: Option<OutputConfig>,
+    /// The same as `output_config.format`.
+    output_format: Option<ResponseFormat>,
+    /// Further variables for the chat template.
+    chat_template_kwargs: Option<Map<String, Value>>,
+    #[schemars(skip)]
+    container: Option<Value>,
+    #[schemars(skip)]
+    mcp_servers: Option<Value>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Turn {
+    #[schemars(with = "String")]
+    role: Role,
+    content: TextOr<Vec<InputBlock>>,
+}
+
+/// `text`, `thinking`, `tool_use` or `tool_result`.
+#[derive(Deserialize, JsonSchema)]
+struct InputBlock {
+    r#type: String,
+    text: Option<String>,
+    thinking: Option<String>,
+    id: Option<String>,
+    name: Option<String>,
+    input: Option<Value>,
+    tool_use_id: Option<String>,
+    content: Content,
+    is_error: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Tool {
+    r#type: Option<String>,
+    name: String,
+    description: Option<String>,
+    input_schema: Option<Value>,
+    strict: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct ToolRule {
+    /// `auto`, `any`, `tool` or `none`.
+    r#type: String,
+    name: Option<String>,
+    disable_parallel_tool_use: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Thinking {
+    /// Anything but `disabled` turns reasoning on.
+    r#type: String,
+    /// A target, which the chat template gets as `thinking_budget`.
+    budget_tokens: Option<usize>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+struct OutputConfig {
+    effort: Option<String>,
+    format: Option<ResponseFormat>,
+}
+
+impl Turn {
+    /// Tool results become messages of their own, before whatever else the turn says.
+    fn add_to(self, messages: &mut Vec<Message>) -> Result<()> {
+        let blocks = match self.content {
+            TextOr::Other(blocks) => blocks,
+            TextOr::Text(text) => {
+                messages.push(Message::new(self.role, text));
+                return Ok(());
+            }
+        };
+        let (mut texts, mut thoughts, mut tool_calls, before) =
+            (Vec::new(), Vec::new(), Vec::new(), messages.len());
+        for block in blocks {
+            match block.r#type.as_str() {
+                "text" => texts.push(required(block.text, "text")?),
+                "thinking" => thoughts.push(required(block.thinking, "thinking")?),
+                // Only Anthropic's own models can read it.
+                "redacted_thinking" => {}
+                "tool_use" => tool_calls.push(ToolCall {
+                    id: required(block.id, "id")?,
+                    name: required(block.name, "name")?,
+                    arguments: call_arguments(block.input),
+                }),
+                "tool_result" => {
+                    let mark = if block.is_error == Some(true) { "Error: " } else { "" };
+                    let result = format!("{mark}{}", text_of(block.content)?);
+                    messages.push(Message::tool(required(block.tool_use_id, "tool_use_id")?, result));
+                }
+                other => return Err(ApiError::unsupported(format!("content of type {other:?}"))),
+            }
+        }
+        if messages.len() == before || !texts.is_empty() || !tool_calls.is_empty() {
+            let reasoning = (!thoughts.is_empty()).then(|| thoughts.join("\n"));
+            messages.push(Message { reasoning, tool_calls, ..Message::new(self.role, texts.join("\n")) });
+        }
+        Ok(())
+    }
+}
+
+impl Tool {
+    fn into_function(self) -> Result<Value> {
+        match self.r#type.as_deref() {
+            None | Some("custom") => {
+                Ok(function_tool(self.name, self.description, self.input_schema, self.strict))
+            }
+            Some(other) => Err(ApiError::unsupported(format!("a tool of type {other:?}"))),
+        }
+    }
+}
+
+impl Transcript {
+    /// The chat, and the shape that its reply must have.
+    pub fn into_input(self) -> Result<(ChatInput, Option<Grammar>)> {
+        refuse([("container", is_set(&self.container)), ("mcp_servers", is_set(&self.mcp_servers))])?;
+        let system = text_of(self.system)?;
+        let system = match system.strip_prefix(ACCOUNTING_LINE) {
+            Some(rest) => rest.split_once('\n').map_or("", |(_, instructions)| instructions),
+            None => &system,
+        };
+        let mut input = ChatInput::new(Chat::new((!system.is_empty()).then(|| Message::system(system))));
+        self.messages.into_iter().try_for_each(|turn| turn.add_to(&mut input.chat.messages))?;
+        input.continue_own_message();
+        input.chat.variables = self.chat_template_kwargs.unwrap_or_default();
+        input.chat.tools =
+            self.tools.into_iter().flatten().map(Tool::into_function).collect::<Result<_>>()?;
+        if let Some(rule) = self.tool_choice {
+            input.options.parallel_calls = rule.disable_parallel_tool_use != Some(true);
+            input.options.tool_choice = match rule.r#type.as_str() {
+                "auto" => ToolChoice::Auto,
+                "any" => ToolChoice::Required,
+                "none" => ToolChoice::None,
+                "tool" => ToolChoice::Named(required(rule.name, "tool_choice.name")?),
+                other => return Err(ApiError::unsupported(format!("a tool_choice of type {other:?}"))),
+            };
+        }
+        input.set_thinking(self.thinking.as_ref().is_some_and(|thinking| thinking.r#type != "disabled"));
+        if let Some(budget) = self.thinking.and_then(|thinking| thinking.budget_tokens) {
+            input.set_unless_given("thinking_budget", budget.into());
+        }
+        let OutputConfig { effort, format } = self.output_config.unwrap_or_default();
+        if let Some(effort) = effort {
+            input.set_effort(&effort);
+        }
+        Ok((input, ResponseFormat::grammar(format.or(self.output_format))?))
+    }
+}
+
+impl MessageRequest {
+    pub fn into_job(self) -> Result<Job> {
+        let Self { max_tokens, stop_sequences, mut transcript, mut options, .. } = self;
+        options.stop = stop_sequences.map(TextOr::Other).or(options.stop);
+        let model = transcript.model.take();
+        let (input, format) = transcript.into_input()?;
+        Ok(Job {
+            max_tokens,
+            format,
+            ..Job::new(model, vec![Input::Chat(input)], hosted_sampling(), options)
+        })
+    }
+}

@@ -1,0 +1,196 @@
+//! `/completion` and `/infill`.
+
+use chaski::Sampling;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::props::GenerationSettings;
+use crate::app::Call;
+use crate::error::Result;
+use crate::generation::{
+    BlockKind, Ending, Generation, Infill, Input, Job, Options, SourceFile, Totals, Update,
+};
+use crate::http::{Answer, Encoder, Frames, named_errors, respond};
+use crate::protocols::reports::{Logprob, Timings};
+use crate::protocols::shapes::{Prompts, limit};
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct LlamaRequest {
+    prompt: Prompts,
+    #[serde(flatten, deserialize_with = "named_errors")]
+    common: Common,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct InfillRequest {
+    input_prefix: Option<String>,
+    input_suffix: Option<String>,
+    /// Other files, shown before this one.
+    input_extra: Option<Vec<SourceFile>>,
+    /// The start of what goes in the gap.
+    prompt: Option<String>,
+    #[serde(flatten, deserialize_with = "named_errors")]
+    common: Common,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Common {
+    model: Option<String>,
+    /// The most tokens to write; -1 is no limit.
+    n_predict: Option<i64>,
+    /// The same as `n_predict`.
+    max_tokens: Option<i64>,
+    /// Replies to each prompt.
+    #[serde(alias = "n")]
+    n_cmpl: Option<usize>,
+    return_tokens: Option<bool>,
+    /// Keeps only these fields of the reply. `a/b` is the field `b` of `a`.
+    response_fields: Option<Vec<String>>,
+    stream: Option<bool>,
+    #[serde(flatten, deserialize_with = "named_errors")]
+    options: Options,
+}
+
+pub(super) async fn complete(call: Call, request: LlamaRequest) -> Result<Answer<LlamaReplies>> {
+    request.common.run(call, request.prompt.into_parts()?.into_iter().map(Input::Raw).collect()).await
+}
+
+pub(super) async fn infill(call: Call, request: InfillRequest) -> Result<Answer<LlamaReplies>> {
+    let infill = Infill {
+        prefix: request.input_prefix.unwrap_or_default(),
+        suffix: request.input_suffix.unwrap_or_default(),
+        middle: request.prompt.unwrap_or_default(),
+        neighbours: request.input_extra.unwrap_or_default(),
+    };
+    request.common.run(call, vec![Input::Infill(infill)]).await
+}
+
+impl Common {
+    async fn run(self, call: Call, inputs: Vec<Input>) -> Result<Answer<LlamaReplies>> {
+        let job = Job {
+            samples: self.n_cmpl.unwrap_or(1),
+            max_tokens: limit(self.n_predict.or(self.max_tokens)),
+            ..Job::new(self.model, inputs, Sampling::default(), self.options)
+        };
+        let encoder = LlamaEncoder {
+            return_tokens: self.return_tokens == Some(true),
+            fields: self.response_fields.unwrap_or_default(),
+        };
+        respond(call, job, self.stream == Some(true), encoder).await
+    }
+}
+
+/// A list only if several replies were asked for.
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+pub(super) enum LlamaReplies {
+    One(#[schemars(with = "LlamaReply")] Value),
+    Several(#[schemars(with = "Vec<LlamaReply>")] Vec<Value>),
+}
+
+#[derive(Serialize, JsonSchema)]
+struct LlamaReply {
+    index: usize,
+    content: String,
+    tokens: Vec<u32>,
+    stop: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    completion_probabilities: Option<Vec<Logprob>>,
+    #[serde(flatten)]
+    summary: Option<Summary>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Summary {
+    model: String,
+    prompt: String,
+    /// `eos`, `word` or `limit`.
+    stop_type: &'static str,
+    stopping_word: String,
+    tokens_predicted: usize,
+    tokens_evaluated: usize,
+    tokens_cached: usize,
+    truncated: bool,
+    generation_settings: GenerationSettings,
+    timings: Timings,
+}
+
+struct LlamaEncoder {
+    return_tokens: bool,
+    fields: Vec<String>,
+}
+
+impl LlamaEncoder {
+    /// A finished choice, with `content` and the ids and probabilities of `tokens`.
+    fn last(
+        &self,
+        generation: &Generation,
+        index: usize,
+        content: String,
+        tokens: &[chaski::Token],
+    ) -> Value {
+        let choice = &generation.choices[index];
+        let totals = Totals::of([choice]);
+        let (stop_type, stopping_word) = match choice.ending() {
+            Some(Ending::StopString(stop)) => ("word", stop),
+            Some(Ending::Length) => ("limit", ""),
+            _ => ("eos", ""),
+        };
+        let summary = Summary {
+            model: generation.model_name(),
+            prompt: generation.model.tokenizer().decode(&generation.prompts[choice.prompt].ids),
+            stop_type,
+            stopping_word: stopping_word.to_owned(),
+            tokens_predicted: totals.generated,
+            tokens_evaluated: totals.prompt,
+            tokens_cached: totals.cached,
+            truncated: totals.cut().is_some(),
+            generation_settings: GenerationSettings::new(&generation.sampling, generation.max_tokens),
+            timings: totals.into(),
+        };
+        let reply = json!(LlamaReply {
+            index,
+            content,
+            tokens: tokens.iter().filter(|_| self.return_tokens).map(|token| token.id).collect(),
+            stop: true,
+            completion_probabilities: Logprob::of(generation, tokens),
+            summary: Some(summary),
+        });
+        if self.fields.is_empty() {
+            return reply;
+        }
+        let kept =
+            self.fields.iter().filter_map(|path| Some((path, reply.pointer(&format!("/{path}"))?.clone())));
+        kept.collect()
+    }
+}
+
+impl Encoder for LlamaEncoder {
+    type Whole = LlamaReplies;
+
+    fn whole(&mut self, generation: &Generation) -> LlamaReplies {
+        let choices = generation.choices.iter().enumerate();
+        let replies =
+            choices.map(|(index, choice)| self.last(generation, index, choice.text(), &choice.tokens));
+        match <[Value; 1]>::try_from(replies.collect::<Vec<_>>()) {
+            Ok([only]) => LlamaReplies::One(only),
+            Err(several) => LlamaReplies::Several(several),
+        }
+    }
+
+    fn update(&mut self, generation: &Generation, update: &Update, out: &mut Frames) {
+        let content = generation.added(update, &BlockKind::Text);
+        match generation.token(update) {
+            None => out.send(&self.last(generation, update.choice, content, &[])),
+            Some(token) => out.send(&LlamaReply {
+                index: update.choice,
+                content,
+                tokens: vec![token.id],
+                stop: false,
+                completion_probabilities: Logprob::of(generation, [token]),
+                summary: None,
+            }),
+        }
+    }
+}

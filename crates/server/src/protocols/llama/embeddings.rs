@@ -1,0 +1,46 @@
+//! `/embeddings`.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::app::Call;
+use crate::embedding::EmbedJob;
+use crate::error::Result;
+use crate::http::Answer;
+use crate::protocols::shapes::{Prompts, refuse, required};
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct LlamaEmbeddingRequest {
+    model: Option<String>,
+    content: Option<Prompts>,
+    /// The same as `content`.
+    input: Option<Prompts>,
+    /// 2 is unit length, and -1 leaves the vector as it is.
+    embd_normalize: Option<i32>,
+    dimensions: Option<usize>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct LlamaEmbedding {
+    index: usize,
+    /// One pooled vector, in a list.
+    embedding: [Vec<f32>; 1],
+}
+
+pub(super) async fn create(
+    call: Call,
+    request: LlamaEmbeddingRequest,
+) -> Result<Answer<Vec<LlamaEmbedding>>> {
+    refuse([("embd_normalize other than 2 or -1", !matches!(request.embd_normalize, None | Some(2 | -1)))])?;
+    let job = EmbedJob {
+        model: request.model,
+        inputs: required(request.content.or(request.input), "content")?.into_parts()?,
+        dimensions: request.dimensions,
+        unnormalized: request.embd_normalize == Some(-1),
+        ..EmbedJob::default()
+    };
+    let embeddings = job.run(&call).await?.embeddings.into_iter().enumerate();
+    Ok(Answer::Whole(
+        embeddings.map(|(index, pooled)| LlamaEmbedding { index, embedding: [pooled.values] }).collect(),
+    ))
+}

@@ -1,0 +1,93 @@
+//! `/v1/embeddings`.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::app::Call;
+use crate::embedding::{EmbedJob, Embedded};
+use crate::error::Result;
+use crate::http::Answer;
+use crate::protocols::shapes::Prompts;
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct EmbeddingRequest {
+    model: Option<String>,
+    input: Prompts,
+    encoding_format: Option<EncodingFormat>,
+    /// Keeps the first values of each vector, at unit length again.
+    dimensions: Option<usize>,
+    /// Cuts an input that is too long for the model, instead of refusing it.
+    truncate: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum EncodingFormat {
+    Float,
+    Base64,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct EmbeddingList {
+    object: &'static str,
+    model: String,
+    data: Vec<EmbeddingItem>,
+    usage: InputUsage,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct EmbeddingItem {
+    object: &'static str,
+    index: usize,
+    embedding: Vector,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+enum Vector {
+    Floats(Vec<f32>),
+    /// Little-endian 32-bit floats.
+    Base64(String),
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct InputUsage {
+    prompt_tokens: usize,
+    total_tokens: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    truncated_tokens: Option<usize>,
+}
+
+impl InputUsage {
+    pub fn of(embedded: &Embedded) -> Self {
+        Self {
+            prompt_tokens: embedded.tokens(),
+            total_tokens: embedded.tokens(),
+            truncated_tokens: embedded.cut(),
+        }
+    }
+}
+
+pub(super) async fn create(call: Call, request: EmbeddingRequest) -> Result<Answer<EmbeddingList>> {
+    let job = EmbedJob {
+        model: request.model,
+        inputs: request.input.into_parts()?,
+        dimensions: request.dimensions,
+        truncate: request.truncate == Some(true),
+        ..EmbedJob::default()
+    };
+    let embedded = job.run(&call).await?;
+    let usage = InputUsage::of(&embedded);
+    let data = embedded.embeddings.into_iter().enumerate().map(|(index, embedding)| {
+        let embedding = if request.encoding_format == Some(EncodingFormat::Base64) {
+            let bytes: Vec<u8> = embedding.values.iter().flat_map(|value| value.to_le_bytes()).collect();
+            Vector::Base64(BASE64_STANDARD.encode(bytes))
+        } else {
+            Vector::Floats(embedding.values)
+        };
+        EmbeddingItem { object: "embedding", index, embedding }
+    });
+    Ok(EmbeddingList { object: "list", model: embedded.model, data: data.collect(), usage }.into())
+}

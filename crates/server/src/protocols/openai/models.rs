@@ -1,0 +1,58 @@
+//! `/v1/models`. OpenAI and Anthropic share the path, so an entry has the fields of both.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::Card;
+use crate::app::Call;
+use crate::error::Result;
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct ModelList {
+    object: &'static str,
+    data: Vec<ModelEntry>,
+    has_more: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct ModelEntry {
+    id: String,
+    object: &'static str,
+    created: i64,
+    owned_by: &'static str,
+    r#type: &'static str,
+    display_name: String,
+    created_at: String,
+    lifecycle: &'static str,
+    /// Any of `completion`, `embedding` and `rerank`.
+    abilities: Vec<&'static str>,
+    /// The most tokens in a request.
+    max_model_len: usize,
+    loaded: bool,
+}
+
+fn entry(call: &Call, card: &Card) -> ModelEntry {
+    let context = call.app.catalog.loaded_context(card);
+    ModelEntry {
+        id: card.name.clone(),
+        object: "model",
+        created: card.modified_at().timestamp(),
+        owned_by: "chaski",
+        r#type: "model",
+        display_name: card.name.clone(),
+        created_at: card.modified_text(),
+        lifecycle: "active",
+        abilities: card.abilities(),
+        max_model_len: context.unwrap_or(card.context),
+        loaded: context.is_some(),
+    }
+}
+
+pub(super) async fn list(call: Call) -> Result<ModelList> {
+    let data = call.app.catalog.cards().map(|card| entry(&call, card)).collect();
+    Ok(ModelList { object: "list", data, has_more: false })
+}
+
+pub(super) async fn retrieve(call: Call) -> Result<ModelEntry> {
+    Ok(entry(&call, call.app.catalog.card(call.subject.as_deref())?))
+}

@@ -1,0 +1,253 @@
+//! Parts of requests that several protocols share.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use chaski::Sampling;
+use chaski::text::ToolChoice;
+use schemars::JsonSchema;
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{self, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json};
+
+use crate::error::{ApiError, Result};
+use crate::generation::Part;
+
+/// Refuses the first field that is set, among some that would change the output and cannot be honoured.
+pub fn refuse<const N: usize>(fields: [(&str, bool); N]) -> Result<()> {
+    fields.iter().find(|(_, is_set)| *is_set).map_or(Ok(()), |(name, _)| Err(ApiError::unsupported(name)))
+}
+
+/// Whether a field holds more than an empty value.
+pub fn is_set(field: &Option<Value>) -> bool {
+    field.as_ref().is_some_and(|value| value != "" && *value != json!([]))
+}
+
+pub fn required<T>(field: Option<T>, name: &str) -> Result<T> {
+    field.ok_or_else(|| ApiError::invalid(format!("missing field `{name}`")))
+}
+
+/// A count for which a negative number means no limit.
+pub fn limit(count: Option<i64>) -> Option<usize> {
+    count?.try_into().ok()
+}
+
+/// The defaults of OpenAI, Anthropic and TGI: the model's own distribution, with the temperature
+/// before any filter and penalties over the whole reply.
+pub fn hosted_sampling() -> Sampling {
+    Sampling {
+        temperature_first: true,
+        penalize_prompt: false,
+        penalty_last_n: usize::MAX,
+        ..Sampling::neutral()
+    }
+}
+
+// Read by hand because serde's untagged enums hide which field inside the list or object is wrong.
+#[derive(Clone, JsonSchema)]
+#[schemars(untagged, inline)]
+pub enum TextOr<T> {
+    Text(String),
+    Other(T),
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Reader<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Reader<T> {
+            type Value = TextOr<T>;
+
+            fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+                formatter.write_str("a string, a list or an object")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+                Ok(TextOr::Text(text.to_owned()))
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
+                T::deserialize(SeqAccessDeserializer::new(list)).map(TextOr::Other)
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, object: A) -> Result<Self::Value, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(object)).map(TextOr::Other)
+            }
+        }
+        deserializer.deserialize_any(Reader(PhantomData))
+    }
+}
+
+impl TextOr<Vec<String>> {
+    pub fn into_list(self) -> Vec<String> {
+        match self {
+            Self::Text(text) => vec![text],
+            Self::Other(texts) => texts,
+        }
+    }
+}
+
+/// A piece of a message. Only text is supported.
+#[derive(Deserialize, JsonSchema)]
+pub struct TextPart {
+    r#type: Option<String>,
+    text: Option<String>,
+    refusal: Option<String>,
+}
+
+impl TextPart {
+    fn into_text(self) -> Result<String> {
+        match self.r#type.as_deref() {
+            None
+            | Some("text" | "input_text" | "output_text" | "reasoning_text" | "summary_text" | "refusal") => {
+                required(self.text.or(self.refusal), "text")
+            }
+            Some(other) => Err(ApiError::unsupported(format!("content of type {other:?}"))),
+        }
+    }
+}
+
+pub type Content = Option<TextOr<Vec<TextPart>>>;
+
+/// A message's text, with a line break between parts.
+pub fn text_of(content: Content) -> Result<String> {
+    match content {
+        None => Ok(String::new()),
+        Some(TextOr::Text(text)) => Ok(text),
+        Some(TextOr::Other(parts)) => {
+            Ok(parts.into_iter().map(TextPart::into_text).collect::<Result<Vec<_>>>()?.join("\n"))
+        }
+    }
+}
+
+/// A text, a list of token ids and texts that make one prompt, or a list of such prompts.
+pub type Prompts = TextOr<Vec<PromptItem>>;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a text, a token id or a list of them")]
+pub enum PromptItem {
+    One(Part),
+    List(Vec<Part>),
+}
+
+impl Prompts {
+    pub fn into_parts(self) -> Result<Vec<Vec<Part>>> {
+        let items = match self {
+            Self::Text(text) => return Ok(vec![vec![Part::Text(text)]]),
+            Self::Other(items) => items,
+        };
+        let is_one = items.iter().any(|item| matches!(item, PromptItem::One(Part::Token(_))));
+        let prompts = items.into_iter().map(|item| match item {
+            PromptItem::One(part) => Ok(vec![part]),
+            PromptItem::List(_) if is_one => {
+                Err(ApiError::invalid("a list of prompts may not hold a bare token id"))
+            }
+            PromptItem::List(parts) => Ok(parts),
+        });
+        let prompts = prompts.collect::<Result<Vec<_>>>()?;
+        Ok(if is_one { vec![prompts.concat()] } else { prompts })
+    }
+}
+
+/// A function in the form that chat templates expect.
+pub fn function_tool(
+    name: String,
+    description: Option<String>,
+    parameters: Option<Value>,
+    strict: Option<bool>,
+) -> Value {
+    let mut function = json!({"name": name});
+    let optional = [
+        ("description", description.map(Value::from)),
+        ("parameters", parameters),
+        ("strict", strict.filter(|&strict| strict).map(Value::from)),
+    ];
+    for (key, value) in optional {
+        if let Some(value) = value {
+            function[key] = value;
+        }
+    }
+    json!({"type": "function", "function": function})
+}
+
+/// Checks tools that are already in that form. Their keys keep the caller's order, which the prompt shows.
+pub fn checked_tools(tools: Option<Vec<Value>>) -> Result<Vec<Value>> {
+    let mut tools = tools.unwrap_or_default();
+    for (index, tool) in tools.iter_mut().enumerate() {
+        if let Some(kind) = tool["type"].as_str().filter(|&kind| kind != "function") {
+            return Err(ApiError::unsupported(format!("a tool of type {kind:?}")));
+        }
+        required(tool["function"]["name"].as_str(), &format!("tools[{index}].function.name"))?;
+        tool["type"] = "function".into();
+        tool["function"]
+            .as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    }
+    Ok(tools)
+}
+
+/// OpenAI's `tool_choice`, in the form of chat completions or of Responses. A list of allowed
+/// tools removes the others from `tools`.
+pub fn tool_choice(choice: Option<&Value>, tools: &mut Vec<Value>) -> Result<ToolChoice> {
+    fn name(tool: &Value) -> Option<&str> {
+        tool["function"]["name"].as_str().or(tool["name"].as_str())
+    }
+    let Some(choice) = choice else { return Ok(ToolChoice::Auto) };
+    match (choice.as_str().or(choice["type"].as_str()), name(choice)) {
+        (Some("auto"), _) => Ok(ToolChoice::Auto),
+        (Some("none"), _) => Ok(ToolChoice::None),
+        (Some("required"), _) => Ok(ToolChoice::Required),
+        (Some("function") | None, Some(name)) => Ok(ToolChoice::Named(name.to_owned())),
+        (Some("allowed_tools"), _) => {
+            let limits = choice.get("allowed_tools").unwrap_or(choice);
+            let allowed = required(limits["tools"].as_array(), "tool_choice.tools")?;
+            let allowed: std::collections::HashSet<_> = allowed.iter().map(name).collect();
+            tools.retain(|tool| allowed.contains(&name(tool)));
+            Ok(if limits["mode"] == "required" { ToolChoice::Required } else { ToolChoice::Auto })
+        }
+        _ => Err(ApiError::unsupported(format!("the tool_choice {choice}"))),
+    }
+}
+
+/// An earlier call's arguments as the object that templates expect. Those of a call that was cut
+/// short are not JSON, and must still be accepted when the reply is sent back.
+pub fn call_arguments(arguments: Option<Value>) -> Value {
+    match arguments {
+        None => json!({}),
+        Some(Value::String(text)) if text.trim().is_empty() => json!({}),
+        Some(Value::String(text)) => match serde_json::from_str(&text) {
+            Ok(object @ Value::Object(_)) => object,
+            _ => json!({"arguments": text}),
+        },
+        Some(object @ Value::Object(_)) => object,
+        Some(other) => json!({"arguments": other}),
+    }
+}
+
+/// The shape that a reply must have.
+#[derive(Deserialize, JsonSchema)]
+pub struct ResponseFormat {
+    /// `text`, `json_object` or `json_schema`.
+    r#type: Option<String>,
+    schema: Option<Value>,
+    /// Holds `schema`, in chat completions.
+    json_schema: Option<Value>,
+}
+
+impl ResponseFormat {
+    pub fn grammar(format: Option<Self>) -> Result<Option<chaski::Grammar>> {
+        use chaski::Grammar::{Json, JsonSchema};
+        let Some(Self { r#type, schema, json_schema }) = format else { return Ok(None) };
+        let nested = json_schema.and_then(|mut wrapper| wrapper.get_mut("schema").map(Value::take));
+        let schema = schema.or(nested).filter(|schema| !schema.is_null());
+        match r#type.as_deref() {
+            None => Ok(schema.map(JsonSchema)),
+            Some("text") => Ok(None),
+            Some("json_object") => Ok(Some(schema.map_or(Json, JsonSchema))),
+            Some("json_schema") => Ok(Some(JsonSchema(required(schema, "schema")?))),
+            Some(other) => Err(ApiError::unsupported(format!("the response format {other:?}"))),
+        }
+    }
+}
