@@ -50,7 +50,7 @@ impl Grammar {
         let lark = match self {
             Self::Json => return Self::JsonSchema(any_object()).to_lark(tokenizer),
             Self::JsonSchema(schema) => format!("start: %json {}", schema::for_writing(schema)?),
-            Self::Regex(regex) => format!("start: /(?:{})/", regex_to_lark(checked(regex)?, "d")),
+            Self::Regex(regex) => format!("start: {}", regex_literal(checked(regex)?)?),
             Self::Lark(source) => checked(source)?.to_owned(),
             Self::Gbnf(source) => on_deep_stack(|| gbnf::to_lark(checked(source)?, tokenizer))?,
         };
@@ -66,6 +66,12 @@ fn any_object() -> Value {
 fn checked(source: &str) -> Result<&str> {
     check_limit("the grammar's size in bytes", source.len(), Grammar::MAX_SIZE)?;
     Ok(source.trim_start_matches('\u{FEFF}'))
+}
+
+fn regex_literal(regex: &str) -> Result<String> {
+    // Quoting would mend some faults into another regex, such as `a)(b` and a last backslash.
+    regex_syntax::ast::parse::Parser::new().parse(regex).map_err(|error| refusal(error.kind()))?;
+    Ok(format!("/(?:{})/", regex_to_lark(regex, "d")))
 }
 
 /// Whether a schema can be compiled, which takes no tokenizer to tell.

@@ -13,7 +13,7 @@ pub(crate) struct Abilities {
     pub format: &'static dyn Format,
     pub reasoning: Option<&'static Tags>,
     pub system: bool,
-    /// A system message that is not the first message.
+    /// A system message that is not the first message, without losing the first.
     pub late_system: bool,
     /// Two messages in a row from the user.
     pub repeated_roles: bool,
@@ -48,13 +48,15 @@ impl Abilities {
         };
         let result = |text| Message { name: Some("f".into()), ..Message::tool("123456789", text) };
         let reasoned = Message { reasoning: Some("Hm.".into()), content: "So.".into(), ..calling(&[WORD]) };
-        let late =
-            [Message::system("Do."), question.clone(), answer, Message::system(WORD), question.clone()];
+        let two_systems = |first, late| {
+            let (first, late) = (Message::system(first), Message::system(late));
+            shows(Chat::new([first, question.clone(), answer.clone(), late, question.clone()]))
+        };
         Self {
             format: format.unwrap_or(&Hermes),
             reasoning: formats::detect_reasoning(source),
             system: shows(Chat::new([Message::system(WORD), question.clone()])),
-            late_system: shows(Chat::new(late)),
+            late_system: two_systems("Do.", WORD) && two_systems(WORD, "Do."),
             repeated_roles: shows(Chat::new([question.clone(), Message::user(WORD)])),
             tools: shows_tools(WORD, &[]),
             calls: shows_tools("f", &[calling(&[WORD]), result("1")]),

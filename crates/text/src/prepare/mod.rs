@@ -85,7 +85,8 @@ impl ChatTemplate {
         // Some models reason although their template says nothing of it.
         let reasoning = abilities.reasoning.or(tokenizer.token_id(THINK.open).map(|_| &THINK));
         let place = reasoning.map_or(Place::Answer, |tags| place(abilities.format, tags, &chat, &text));
-        let syntax = Syntax { format: abilities.format, reasoning, place, tools };
+        let continued = chat.ending == Ending::Continue;
+        let syntax = Syntax { format: abilities.format, reasoning, place, continued, tools };
         Ok(Prepared {
             branch_points: self.branch_points_with(tokenizer, &chat, &ids, &stand_ins),
             grammar: grammar::for_reply(tokenizer, &syntax, options, abilities.reasoning)?,

@@ -158,5 +158,8 @@ impl<'a> Lark<'a> {
 }
 
 fn without(shape: &str, markup: &str) -> String {
-    format!("{shape} & ~({ANY} {} {ANY})", quote(markup))
+    // llguidance sees at once that nothing lies outside "any bytes". With "any characters" it would
+    // search `shape` to its greatest length.
+    const ANY_BYTES: &str = r"(~/[^\s\S]/)";
+    format!("{shape} & ~({ANY_BYTES} {} {ANY_BYTES})", quote(markup))
 }

@@ -111,6 +111,8 @@ pub(crate) struct Syntax {
     pub format: &'static dyn Format,
     pub reasoning: Option<&'static Tags>,
     pub place: Place,
+    /// Whether the reply carries on a message, so that its first space parts two words.
+    pub continued: bool,
     /// Without any, nothing is read as a call.
     pub tools: Vec<Tool>,
 }

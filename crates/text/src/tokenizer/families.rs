@@ -24,17 +24,26 @@ pub(super) struct Family {
     names: &'static [&'static str],
     steps: &'static [Step],
     pub nfc: bool,
+    /// Whether the digits that its steps leave single are then joined in threes, from the right.
+    pub thousands: bool,
     /// `ignore_merges`: a word that is a token is never built from merges.
     pub whole_words: bool,
     pub adds_bos: bool,
 }
 
-const PLAIN: Family =
-    Family { names: &[], steps: &[Known(GPT2)], nfc: false, whole_words: false, adds_bos: false };
+const PLAIN: Family = Family {
+    names: &[],
+    steps: &[Known(GPT2)],
+    nfc: false,
+    thousands: false,
+    whole_words: false,
+    adds_bos: false,
+};
 const TIKTOKEN: Family = Family { steps: &[Known(CL100K)], whole_words: true, ..PLAIN };
 
 const FAMILIES: &[Family] = &[
     Family { names: &["gpt-2", "phi-2", "roberta-bpe", "jina-v2-code", "jais", "mellum"], ..PLAIN },
+    Family { names: &["gigachat", "a.x-4.0", "trillion", "granite-docling"], ..PLAIN },
     Family { names: &["mpt", "olmo", "modern-bert"], nfc: true, ..PLAIN },
     Family {
         names: &["starcoder", "refact", "smollm", "codeshell"],
@@ -43,22 +52,26 @@ const FAMILIES: &[Family] = &[
     },
     Family { names: &["command-r"], steps: &[EachDigit, Known(GPT2)], nfc: true, ..PLAIN },
     Family { names: &["llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2"], adds_bos: true, ..TIKTOKEN },
+    Family { names: &["midm-2.0", "jina-v5-nano"], adds_bos: true, ..TIKTOKEN },
     Family { names: &["smaug-bpe", "glm4", "glm5"], ..TIKTOKEN },
     Family { names: &["dbrx", "chatglm-bpe"], steps: &[Known(CL100K)], ..PLAIN },
     Family { names: &["gpt-4o", "llama4"], steps: &[Known(O200K)], ..TIKTOKEN },
     Family { names: &["tekken", "pixtral"], steps: &[Known(TEKKEN)], adds_bos: true, ..TIKTOKEN },
+    Family { names: &["tekken-num3"], steps: &[Known(TEKKEN)], thousands: true, adds_bos: true, ..TIKTOKEN },
+    Family { names: &["kanana2"], steps: &[Known(O200K)], ..PLAIN },
     Family { names: &["kimi-k2"], steps: &[Known(KIMI_K2)], ..TIKTOKEN },
     Family { names: &["qwen2", "deepseek-r1-qwen"], steps: &[Known(QWEN2)], nfc: true, ..PLAIN },
     Family { names: &["qwen35"], steps: &[Known(QWEN35)], nfc: true, ..PLAIN },
-    Family { names: &["stablelm2"], steps: &[Known(QWEN2)], ..PLAIN },
+    Family { names: &["stablelm2", "megrez", "kormo", "f2llmv2"], steps: &[Known(QWEN2)], ..PLAIN },
     Family { names: &["bloom", "poro-chat", "gpt3-finnish"], steps: &[Regex(BLOOM)], ..PLAIN },
+    Family { names: &["viking"], steps: &[Regex(BLOOM), EachDigit], ..PLAIN },
     Family {
         names: &["falcon"],
         steps: &[PunctuationRuns, Known(GPT2), Regex("[0-9]+"), Regex("[0-9]{3}")],
         ..PLAIN
     },
     Family {
-        names: &["deepseek-v3"],
+        names: &["deepseek-v3", "joyai-llm"],
         steps: &[Known(DEEPSEEK_NUM), Known(DEEPSEEK_CJK), Known(DEEPSEEK_WORDS)],
         ..PLAIN
     },

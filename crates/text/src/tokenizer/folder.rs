@@ -194,15 +194,15 @@ fn with_added<'a>(
 fn read_roles(files: &ModelFiles, vocabulary: &Vocabulary, special_tokens: &SpecialTokens) -> Result<Roles> {
     let configs = [files.json_file("generation_config.json")?, files.json_file("config.json")?];
     // Each config gives one id or a list.
-    let configured = |role: &str| -> Vec<u32> {
-        let values = configs.iter().flatten().map(|config| &config[format!("{role}_token_id")]);
+    let configured = |key: &str| -> Vec<u32> {
+        let values = configs.iter().flatten().map(|config| &config[key]);
         let ids =
             values.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
         ids.filter_map(|id| id.as_u64()?.try_into().ok()).filter(|id| vocabulary.ids().contains(id)).collect()
     };
     let declared = |role: &str| {
         let named = special_tokens.get(&format!("{role}_token")).and_then(|spelling| vocabulary.id(spelling));
-        named.or_else(|| configured(role).first().copied())
+        named.or_else(|| configured(&format!("{role}_token_id")).first().copied())
     };
-    Ok(Roles::new(vocabulary, declared, &configured("eos")))
+    Ok(Roles::new(vocabulary, declared, &configured("eos_token_id"), configured("suppress_tokens")))
 }

@@ -42,6 +42,7 @@ struct Parts {
     normalizers: Vec<Normalizer>,
     metaspace: Option<Metaspace>,
     words: PreTokenizer,
+    thousands: bool,
     /// Whether BOS is added when the file does not say.
     adds_bos: bool,
 }
@@ -58,14 +59,16 @@ pub(super) fn load(metadata: &Metadata, special_tokens: SpecialTokens) -> Result
     let keys =
         Keys { metadata, scheme, architecture: metadata.get("general.architecture")?.unwrap_or_default() };
     let vocabulary = keys.vocabulary()?;
-    let Parts { model, normalizers, metaspace, words, adds_bos } = match scheme {
+    let Parts { model, normalizers, metaspace, words, thousands, adds_bos } = match scheme {
         Scheme::ByteLevel => keys.byte_level(&vocabulary)?,
         Scheme::SentencePiece | Scheme::Gemma4 => keys.sentence_piece(&vocabulary)?,
         Scheme::Unigram => keys.unigram(&vocabulary)?,
         Scheme::WordPiece => keys.word_piece()?,
     };
-    let rules = Rules::new(normalizers, metaspace, words, keys.frames(adds_bos)?)?;
-    let roles = Roles::new(&vocabulary, |role| declared_id(metadata, role), &[]);
+    let rules = Rules::new(normalizers, metaspace, words, thousands, keys.frames(adds_bos)?)?;
+    let suppressed: Vec<i64> = keys.get("suppress_tokens")?.unwrap_or_default();
+    let suppressed = suppressed.into_iter().filter_map(|id| id.try_into().ok()).collect();
+    let roles = Roles::new(&vocabulary, |role| declared_id(metadata, role), &[], suppressed);
     let added = vocabulary.ids().filter_map(|id| keys.added(&vocabulary, id)).collect();
     Tokenizer::assemble(vocabulary, added, rules, model, roles, special_tokens)
 }
@@ -153,6 +156,7 @@ impl<'a> Keys<'a> {
             normalizers: nfc.then_some(Normalizer::NFC(NFC)).into_iter().collect(),
             metaspace: None,
             words: family.pre_tokenizer()?,
+            thousands: family.thousands,
             adds_bos: family.adds_bos,
         })
     }
@@ -176,6 +180,7 @@ impl<'a> Keys<'a> {
                 WhitespaceMatch::OnlySpace,
             )),
             words: PreTokenizer::None,
+            thousands: false,
             adds_bos: true,
         })
     }
@@ -213,6 +218,7 @@ impl<'a> Keys<'a> {
             normalizers,
             metaspace: Some(Metaspace::new(METASPACE, self.prepend_scheme()?.unwrap_or(prepend), spaces)),
             words: PreTokenizer::Split(words.map_err(Error::bad_tokenizer)?),
+            thousands: false,
             adds_bos: false,
         })
     }
@@ -229,6 +235,7 @@ impl<'a> Keys<'a> {
             normalizers: vec![Normalizer::Bert(normalizer)],
             metaspace: None,
             words: PreTokenizer::Bert(BertPreTokenizer),
+            thousands: false,
             adds_bos: true,
         })
     }

@@ -265,6 +265,11 @@ impl Tokenizer {
         self.parts.roles.ends.contains(&id)
     }
 
+    /// The tokens that the model's files forbid it to generate, in ascending order.
+    pub fn suppressed_tokens(&self) -> &[u32] {
+        &self.parts.roles.suppressed
+    }
+
     /// The tokens for infilling, if the model has them.
     pub fn fill_in_middle(&self) -> Option<FillInMiddle> {
         self.parts.roles.fill_in_middle

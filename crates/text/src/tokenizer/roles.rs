@@ -12,6 +12,7 @@ const TURN_ENDS: &[&str] = &[
     "<|eom_id|>",
     "<|eot|>",
     "<|EOT|>",
+    "[EOT]",
     "<|return|>",
     "<|call|>",
     "<end_of_turn>",
@@ -50,6 +51,7 @@ pub(super) struct Roles {
     pub bos: Option<u32>,
     pub eos: Option<u32>,
     pub ends: Vec<u32>,
+    pub suppressed: Vec<u32>,
     pub fill_in_middle: Option<FillInMiddle>,
 }
 
@@ -59,6 +61,7 @@ impl Roles {
         vocabulary: &Vocabulary,
         declared: impl Fn(&str) -> Option<u32>,
         declared_ends: &[u32],
+        mut suppressed: Vec<u32>,
     ) -> Self {
         let control =
             |spelling: &str| vocabulary.id(spelling).filter(|&id| vocabulary.kind(id) == Kind::Control);
@@ -90,10 +93,12 @@ impl Roles {
         if control("[gMASK]").is_some() {
             ends.extend(["<|user|>", "<|observation|>"].into_iter().filter_map(control));
         }
-        ends.retain(|id| vocabulary.ids().contains(id));
-        ends.sort_unstable();
-        ends.dedup();
-        Self { bos: declared("bos"), eos: declared("eos"), ends, fill_in_middle }
+        for ids in [&mut ends, &mut suppressed] {
+            ids.retain(|id| vocabulary.ids().contains(id));
+            ids.sort_unstable();
+            ids.dedup();
+        }
+        Self { bos: declared("bos"), eos: declared("eos"), ends, suppressed, fill_in_middle }
     }
 }
 

@@ -2,6 +2,7 @@
 //! special tokens. The `tokenizers` crate supplies each step.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use serde_json::{Value, json};
 use tokenizers::models::wordlevel::WordLevel;
@@ -13,20 +14,25 @@ use tokenizers::pipeline::{
 use super::charsmap;
 use crate::{Error, Result};
 
-/// A `tokenizers` pipeline with an empty vocabulary, which owns the steps.
-pub(super) struct Rules(tokenizers::Tokenizer);
+pub(super) struct Rules {
+    /// Owns the steps. Its vocabulary is empty.
+    pipeline: tokenizers::Tokenizer,
+    /// Whether single digits are joined in threes, from the right. As a regex this takes quadratic time.
+    thousands: bool,
+}
 
 impl Rules {
     pub fn new(
         normalizers: Vec<Normalizer>,
         metaspace: Option<Metaspace>,
         words: PreTokenizer,
+        thousands: bool,
         frames: PostProcessor,
     ) -> Result<Self> {
         let no_model = Model::WordLevel(WordLevel::builder().build().map_err(Error::bad_tokenizer)?);
         let spaces = metaspace.map(PieceNormalizer::Metaspace);
         let (added, roles) = Default::default();
-        Ok(Self(tokenizers::Tokenizer::from_parts(
+        let pipeline = tokenizers::Tokenizer::from_parts(
             added,
             normalizers,
             spaces,
@@ -37,7 +43,8 @@ impl Rules {
             roles,
             None,
             None,
-        )))
+        );
+        Ok(Self { pipeline, thousands })
     }
 
     /// Reads the steps of a `tokenizer.json` in canonical form.
@@ -49,26 +56,26 @@ impl Rules {
                 precompiled.charsmap().map(charsmap::check).transpose()?;
             }
         }
-        Ok(Self(pipeline))
+        Ok(Self { pipeline, thousands: false })
     }
 
     pub fn frames(&self) -> &PostProcessor {
-        self.0.get_post_processor()
+        self.pipeline.get_post_processor()
     }
 
     pub fn normalize<'a>(&self, text: &'a str) -> Result<Cow<'a, str>> {
-        normalize_all(self.0.get_normalizers(), text).map_err(Error::bad_tokenizer)
+        normalize_all(self.pipeline.get_normalizers(), text).map_err(Error::bad_tokenizer)
     }
 
     pub fn adds_leading_space(&self) -> bool {
-        self.0.get_normalizers().iter().any(|step| matches!(step, Normalizer::Prepend(_)))
-            || matches!(self.0.get_piece_normalizer(),
+        self.pipeline.get_normalizers().iter().any(|step| matches!(step, Normalizer::Prepend(_)))
+            || matches!(self.pipeline.get_piece_normalizer(),
                 Some(PieceNormalizer::Metaspace(rule)) if rule.prepend() != PrependScheme::Never)
     }
 
     /// Writes spaces as the vocabulary spells them, with one in front if the model wants it.
     pub fn mark_spaces<'a>(&self, text: &'a str, opens_input: bool) -> Cow<'a, str> {
-        match self.0.get_piece_normalizer() {
+        match self.pipeline.get_piece_normalizer() {
             Some(PieceNormalizer::Metaspace(rule)) => write_metaspaces(rule, text, opens_input).into(),
             Some(PieceNormalizer::PrefixSpace(_)) if !text.starts_with(' ') => format!(" {text}").into(),
             _ => text.into(),
@@ -77,10 +84,20 @@ impl Rules {
 
     pub fn words<'a>(&self, text: &'a str) -> Result<impl Iterator<Item = &'a str> + use<'a>> {
         let mut spans = Vec::new();
-        let splitter = self.0.get_pre_tokenizer();
+        let splitter = self.pipeline.get_pre_tokenizer();
         splitter.pre_tokenize(text, &mut Default::default(), &mut spans).map_err(Error::bad_tokenizer)?;
-        Ok(spans.into_iter().map(|span| &text[span.range()]))
+        let mut words: Vec<_> = spans.into_iter().map(|span| span.range()).collect();
+        if self.thousands {
+            words = join_thousands(text, &words);
+        }
+        Ok(words.into_iter().map(|word| &text[word]))
     }
+}
+
+fn join_thousands(text: &str, words: &[Range<usize>]) -> Vec<Range<usize>> {
+    let is_digit = |word: &Range<usize>| text[word.clone()].starts_with(char::is_numeric);
+    let groups = words.chunk_by(|a, b| is_digit(a) && is_digit(b)).flat_map(|run| run.rchunks(3).rev());
+    groups.map(|group| group[0].start..group[group.len() - 1].end).collect()
 }
 
 fn write_metaspaces(rule: &Metaspace, text: &str, opens_input: bool) -> String {

@@ -2,8 +2,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use chaski_formats::{GgufWriter, Metadata, ModelFiles, Strings};
-use chaski_text::{Encode, Result, Tokenizer};
-use proptest::test_runner::{Config, RngSeed};
+use chaski_text::{Constraint, Encode, Result, Tokenizer};
+use proptest::prelude::Rng;
+use proptest::test_runner::{Config, RngAlgorithm, RngSeed, TestRng};
 use serde_json::Value;
 
 pub const PARSE: Encode = Encode { add_special: false, parse_special: true };
@@ -88,4 +89,50 @@ pub fn with_controls<'a>(spellings: impl IntoIterator<Item = &'a str>) -> Tokeni
 /// The control tokens among `ids`, spelled out and joined.
 pub fn controls(tokenizer: &Tokenizer, ids: &[u32]) -> String {
     tokenizer.decode(&ids.iter().copied().filter(|&id| tokenizer.is_control(id)).collect::<Vec<_>>())
+}
+
+/// Feeds `ids` as decoding would, each checked against the mask. Tells whether the text may end there.
+pub fn walks(constraint: &Constraint, tokenizer: &Tokenizer, ids: &[u32]) -> bool {
+    let mut constraint = constraint.clone();
+    for &id in ids {
+        let fits = constraint.accepts(&[id]) == 1;
+        // Of the ways to cut forced text, the mask allows only the usual one.
+        let is_masked = constraint.mask().unwrap().allows(id);
+        assert!(is_masked == fits || fits && !constraint.draft().is_empty(), "token {id} of {ids:?}");
+        if !fits {
+            return false;
+        }
+        constraint.consume(id).unwrap();
+    }
+    constraint.mask().unwrap().allows(tokenizer.end_tokens()[0])
+}
+
+/// Whether `text` is one of a constraint's texts.
+pub fn fits(constraint: &Constraint, tokenizer: &Tokenizer, text: &str) -> bool {
+    walks(constraint, tokenizer, &tokenizer.encode(text, PARSE).unwrap())
+}
+
+/// Stands in for a model: takes the token that `choose` picks among those allowed, until the end.
+pub fn generate(
+    constraint: &Constraint,
+    tokenizer: &Tokenizer,
+    mut choose: impl FnMut(&[u32]) -> u32,
+) -> Vec<u32> {
+    let (mut constraint, mut ids) = (constraint.clone(), Vec::new());
+    while !constraint.is_complete() {
+        let id = choose(&constraint.mask().unwrap().iter().collect::<Vec<_>>());
+        if tokenizer.is_end(id) {
+            break;
+        }
+        constraint.consume(id).unwrap();
+        ids.push(id);
+        assert!(ids.len() < 5_000, "it does not end: {}", tokenizer.decode(&ids));
+    }
+    ids
+}
+
+/// Picks one of several things, in a way that only `seed` decides.
+pub fn picker<T: Copy>(seed: u8) -> impl FnMut(&[T]) -> T {
+    let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]);
+    move |options| options[random.next_u32() as usize % options.len()]
 }

@@ -37,6 +37,17 @@ fn ids_are_hugging_faces() {
 }
 
 #[test]
+fn each_family_cuts_text_by_its_publishers_rules() {
+    let expected = json_data("tokenizers/families.json");
+    for (pre, ids) in expected["ids"].as_object().unwrap() {
+        let tokenizer =
+            from_metadata(tiny_metadata("qwen2").with("tokenizer.ggml.pre", pre.as_str())).unwrap();
+        let found = tokenizer.encode(expected["text"].as_str().unwrap(), PARSE).unwrap();
+        assert_eq!(json!(found), *ids, "{pre}");
+    }
+}
+
+#[test]
 fn decoding_is_hugging_faces() {
     let texts = texts();
     for_each_model("decoded", |name, tokenizer, expected| {
@@ -93,7 +104,7 @@ fn bos_is_never_doubled() {
 
 #[test]
 fn long_runs_of_one_character_are_encoded_whole() {
-    let families = ["falcon", "deepseek-llm", "deepseek-v3", "bloom", "gpt-4o"];
+    let families = ["falcon", "deepseek-llm", "deepseek-v3", "bloom", "gpt-4o", "tekken-num3"];
     let families =
         families.map(|pre| from_metadata(tiny_metadata("qwen2").with("tokenizer.ggml.pre", pre)).unwrap());
     let others = ["qwen2", "smollm", "sentencepiece.gguf", "gemma4.gguf"].map(tiny);
@@ -159,6 +170,15 @@ fn end_tokens_come_from_keys_configs_and_spellings() {
         ends(from_metadata(with_tokens(tiny_metadata("smollm"), ["<eos>"], 1)).unwrap()),
         "</s><|im_end|>"
     );
+}
+
+#[test]
+fn suppressed_tokens_come_from_a_key_or_a_config() {
+    let ids = vec![9, -1, 7, 1_000_000];
+    let config = json!({"suppress_tokens": ids}).to_string();
+    let folder = with_folder("gemma4", &[("generation_config.json", &config)], Tokenizer::load).unwrap();
+    let file = from_metadata(tiny_metadata("gemma4").with("tokenizer.ggml.suppress_tokens", ids)).unwrap();
+    assert_eq!([folder.suppressed_tokens(), file.suppressed_tokens()], [[7, 9]; 2]);
 }
 
 #[test]

@@ -118,8 +118,8 @@ impl Search<'_> {
         let follows = self.follows(root, &starts)?;
         let mut states = vec![State::End];
         let mut lexemes = Vec::new();
-        for id in 0..self.nodes.len() {
-            if let (true, Some(follow)) = (self.is_lexeme[id], follows[id]) {
+        for (id, follow) in follows.into_iter().enumerate() {
+            if let (true, Some(follow)) = (self.is_lexeme[id], follow) {
                 lexemes.push((id, follow, self.build(id, 0, &mut states)?));
             }
         }

@@ -12,7 +12,7 @@ use std::fmt::Write;
 
 use super::quote;
 use crate::error::check_limit;
-use crate::{Grammar, Result, Tokenizer};
+use crate::{Error, Grammar, Result, Tokenizer};
 
 /// An index into a grammar's list of nodes.
 type Id = usize;
@@ -49,6 +49,9 @@ pub(super) fn to_lark(source: &str, tokenizer: &Tokenizer) -> Result<String> {
     let (mut nodes, root) = parse::parse(source, tokenizer)?;
     let parts = nodes.iter().filter(|node| matches!(node, Node::Choice(_) | Node::Repeat { .. })).count();
     check_limit("the number of rules, brackets and repeats in the grammar", parts, Grammar::MAX_LINES)?;
+    if !can_end(&nodes, root) {
+        return Err(Error::BadGrammar("the rule \"root\" never ends, so no text fits it".into()));
+    }
     let is_lexeme = lexemes::choose(&mut nodes, root);
     let mut writer = Writer { nodes: &nodes, is_lexeme, named: Default::default(), pending: Vec::new() };
     let mut lark = format!("start: {}\n", writer.name(root, false));
@@ -57,6 +60,28 @@ pub(super) fn to_lark(source: &str, tokenizer: &Tokenizer) -> Result<String> {
             .expect("writing to a String cannot fail");
     }
     Ok(lark)
+}
+
+/// Whether a node has any text of finite length.
+fn can_end(nodes: &[Node], root: Id) -> bool {
+    let children_needed = |node: &Node| match node {
+        Node::Class { .. } | Node::Token(_) | Node::Repeat { min: 0, .. } => 0,
+        Node::Choice(_) | Node::Repeat { .. } => 1,
+        Node::Sequence(items) => items.len() as isize,
+    };
+    let mut waits_for: Vec<_> = nodes.iter().map(children_needed).collect();
+    let mut parents = vec![Vec::new(); nodes.len()];
+    for (id, node) in nodes.iter().enumerate() {
+        node.children().iter().for_each(|&child| parents[child].push(id));
+    }
+    let mut ending: Vec<_> = (0..nodes.len()).filter(|&id| waits_for[id] == 0).collect();
+    while let Some(id) = ending.pop() {
+        for &parent in &parents[id] {
+            waits_for[parent] -= 1;
+            ending.extend((waits_for[parent] == 0).then_some(parent));
+        }
+    }
+    waits_for[root] <= 0
 }
 
 struct Writer<'a> {

@@ -7,15 +7,17 @@ use serde_json::Value;
 use super::{Format, Tags, read_marked};
 use crate::Result;
 use crate::constraint::quote;
+use crate::reply::bare::{self, Bare};
 use crate::reply::lark::Lark;
 use crate::reply::literal::{self, RAW_QUOTE};
 use crate::reply::reader::{Malformed, Reader, Step, Task};
 use crate::reply::tool::{has_only, properties, type_names};
-use crate::reply::{Syntax, Tool, bare};
+use crate::reply::{Syntax, Tool};
 
 pub(super) const THOUGHT: Tags = Tags { open: "<|channel>thought", close: "<channel|>" };
 const END: &str = "<tool_call|>";
 const MAX_DEPTH: usize = 32;
+const SCALAR: &str = r"/true|false|null|-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?([eE][+-]?[0-9]{1,2})?/";
 
 #[derive(Debug)]
 pub(super) struct Gemma;
@@ -35,7 +37,7 @@ impl Format for Gemma {
 
     fn calls_grammar(&self, lark: &mut Lark, tools: &[Tool]) -> Result<String> {
         lark.calls(tools, Some(self.opener()), |lark, tool| {
-            let arguments = Values { tool, rules: HashMap::new() }.rule(lark, &tool.schema, 0)?;
+            let arguments = Values { tool, rules: HashMap::new(), any: None }.rule(lark, &tool.schema, 0)?;
             Ok(format!("{} {arguments} {}", quote(&format!("call:{}", tool.name)), lark.markup(END)))
         })
     }
@@ -46,6 +48,7 @@ struct Values<'a> {
     tool: &'a Tool,
     /// The rule for each part of its schema, by address, so that references may form a cycle.
     rules: HashMap<*const Value, String>,
+    any: Option<Any>,
 }
 
 impl Values<'_> {
@@ -68,7 +71,10 @@ impl Values<'_> {
     /// Gemma's own notation, where the schema is plain enough.
     fn native(&mut self, lark: &mut Lark, schema: &Value, depth: usize) -> Result<Option<String>> {
         let types = type_names(schema);
-        if types.is_empty() && has_only(schema, &[]) || depth > MAX_DEPTH {
+        if types.is_empty() && has_only(schema, &[]) {
+            return Ok(Some(self.any(lark).value.clone()));
+        }
+        if depth > MAX_DEPTH {
             return Ok(None);
         }
         if let Some(values) = bare::values(self.tool, schema) {
@@ -79,9 +85,12 @@ impl Values<'_> {
             return Ok(Some(options.collect::<Result<Vec<_>>>()?.join(" | ")).filter(|body| !body.is_empty()));
         }
         let or_null = if types.contains(&"null") { " | \"null\"" } else { "" };
-        if types.contains(&"array") && has_only(schema, &["type", "items"]) && schema["items"].is_object() {
+        if types.contains(&"array") && has_only(schema, &["type", "items"]) && !schema["items"].is_array() {
             let item = self.rule(lark, &schema["items"], depth)?;
-            return Ok(Some(format!("\"[\" ({item} (\",\" {item})*)? \"]\"{or_null}")));
+            return Ok(Some(format!("{}{or_null}", list("[", &item, "]"))));
+        }
+        if types.contains(&"object") && has_only(schema, &["type"]) {
+            return Ok(Some(format!("{}{or_null}", self.any(lark).object)));
         }
         let is_bare_key =
             |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.$".contains(c));
@@ -95,6 +104,26 @@ impl Values<'_> {
         })?;
         Ok(Some(format!("\"{{\" {members} \"}}\"{or_null}")))
     }
+
+    fn any(&mut self, lark: &mut Lark) -> &Any {
+        self.any.get_or_insert_with(|| {
+            let value = lark.reserve();
+            let object = lark.rule(&list("{", &format!(r"/[\w.$-]{{1,64}}:/ {value}"), "}"));
+            let text = lark.bare_values(&[Bare::Length(0, None)], RAW_QUOTE, RAW_QUOTE);
+            lark.define(&value, &format!("{object} | {} | {text} | {SCALAR}", list("[", &value, "]")));
+            Any { value, object }
+        })
+    }
+}
+
+/// The rules for what no schema restricts.
+struct Any {
+    value: String,
+    object: String,
+}
+
+fn list(open: &str, item: &str, close: &str) -> String {
+    format!("{} ({item} (\",\" {item})*)? {}", quote(open), quote(close))
 }
 
 async fn read_calls(reader: &mut Reader) -> Step {

@@ -118,9 +118,12 @@ fn read_marked<'a>(
 async fn read_reasoning(reader: &mut Reader, syntax: &Syntax) {
     let Some(tags) = syntax.reasoning.filter(|_| syntax.place != Place::Answer) else { return };
     if reader.eat(tags.open).await || syntax.place == Place::Reasoning {
-        reader.output.part();
+        if !syntax.continued {
+            reader.output.part();
+        }
         reader.say_until(Channel::Reasoning, &[tags.close]).await;
         reader.eat_here(tags.close).await;
+        reader.output.part();
     }
 }
 

@@ -1,0 +1,201 @@
+//! The grammars that enforce a tool choice, strict tools and a response format.
+
+use chaski_text::{Constraint, Error, Grammar, ReplyOptions, ToolCall, ToolChoice};
+use serde_json::{Value, json};
+
+use crate::formats::*;
+use crate::support::*;
+
+fn choosing(tool_choice: ToolChoice) -> ReplyOptions {
+    ReplyOptions { tool_choice, ..ReplyOptions::default() }
+}
+
+fn constraint(model: &Model, tools: Vec<Value>, thinking: bool, options: &ReplyOptions) -> Constraint {
+    Constraint::new(&model.tokenizer, &model.prepare(&asking(tools, thinking), options).grammar.unwrap())
+        .unwrap()
+}
+
+/// Calls as the model itself writes them. gpt-oss orders a header otherwise than its template does.
+fn written(model: &Model, calls: &[ToolCall]) -> String {
+    let text = model.written(calls);
+    match text.split_once("<|channel|>commentary json") {
+        Some((recipient, rest)) => format!("<|channel|>commentary{recipient} <|constrain|>json{rest}"),
+        None => text,
+    }
+}
+
+fn answer(model: &Model, text: &str) -> String {
+    format!("{}{text}", if model.name.contains("gpt-oss") { "<|channel|>final<|message|>" } else { "" })
+}
+
+/// What a model that reasons writes before its answer.
+fn thought(model: &Model) -> Option<&'static str> {
+    let thoughts = [
+        ("GLM", "Hm <b>.</think>"),
+        ("SmolLM3", "<think>\nHm <b>.\n</think>\n"),
+        ("Qwen3-0.6B", "<think>\nHm <b>.\n</think>\n\n"),
+        ("Qwen3.5", "Hm <b>.\n</think>\n\n"),
+        ("deepseek", "Hm <b>.</think>"),
+        ("gemma-4", "<|channel>thought\nHm <b>.\n<channel|>"),
+        ("Ministral", "[THINK]Hm <b>.[/THINK]"),
+        ("gpt-oss", "<|channel|>analysis<|message|>Hm <b>.<|end|><|start|>assistant"),
+    ];
+    thoughts.into_iter().find(|(name, _)| model.name.contains(name)).map(|(_, thought)| thought)
+}
+
+#[test]
+fn each_choice_allows_the_templates_own_calls_and_no_others() {
+    let calls = calls();
+    for model in models() {
+        let [first, second, both] = [&calls[..1], &calls[1..], &calls].map(|calls| written(&model, calls));
+        let mistyped = written(&model, &[call("write", json!({"code": "", "size": "big"}))]);
+        let lacking = written(&model, &[call("write", json!({"size": 1}))]);
+        let unknown = written(&model, &[call("read", json!({}))]);
+        let text = answer(&model, "No < need.");
+        let allowed = |strict, options: ReplyOptions| {
+            let constraint = constraint(&model, tools(strict), false, &options);
+            let fits = |text: &String| fits(&constraint, &model.tokenizer, text);
+            assert!(![&mistyped, &lacking, &unknown].into_iter().any(fits), "{}: {options:?}", model.name);
+            [fits(&first), fits(&second), fits(&both) && model.makes_parallel_calls(), fits(&text)]
+        };
+        let parallel = model.makes_parallel_calls();
+        let single = ReplyOptions { parallel_calls: false, ..ReplyOptions::default() };
+        let named = choosing(ToolChoice::Named("write".into()));
+        assert_eq!(allowed(false, choosing(ToolChoice::Required)), [true, true, parallel, false], "{first}");
+        assert_eq!(allowed(false, named), [true, false, false, false], "{}", model.name);
+        assert_eq!(allowed(true, ReplyOptions::default()), [true, true, parallel, true], "{}", model.name);
+        assert_eq!(allowed(false, single), [true, true, false, true], "{}", model.name);
+    }
+}
+
+#[test]
+fn reasoning_may_come_before_a_call_or_a_formatted_answer() {
+    let formats = [
+        (Grammar::JsonSchema(json!({"type": "array", "items": {"type": "integer"}})), "[1, 2]"),
+        (Grammar::Regex("yes|no".into()), "no"),
+        (Grammar::Gbnf("root ::= \"(\" root? \")\"".into()), "(())"),
+        (Grammar::Lark("start: r1 # note\nr1: \"a\" R2\nR2: /b+/".into()), "abb"),
+    ];
+    for model in models() {
+        let (thought, call) = (thought(&model), written(&model, &calls()[1..]));
+        let reasoning = if thought.is_some() { "Hm <b>." } else { "" };
+        let after_thought = |text: &str| format!("{}{text}", thought.unwrap_or_default());
+        for options in [choosing(ToolChoice::Required), ReplyOptions::default()] {
+            let constraint = constraint(&model, tools(true), true, &options);
+            assert!(
+                fits(&constraint, &model.tokenizer, &after_thought(&call)),
+                "{}: {options:?}",
+                model.name
+            );
+        }
+        for (format, text) in &formats {
+            let options = ReplyOptions { format: Some(format.clone()), ..ReplyOptions::default() };
+            for tools in [Vec::new(), tools(false)] {
+                let prepared = model.prepare(&asking(tools.clone(), true), &options);
+                let constraint =
+                    Constraint::new(&model.tokenizer, prepared.grammar.as_ref().unwrap()).unwrap();
+                let fits = |text: &str| fits(&constraint, &model.tokenizer, &after_thought(text));
+                let found = [fits(&answer(&model, text)), fits(&answer(&model, "Well")), fits(&call)];
+                assert_eq!(found, [true, false, !tools.is_empty()], "{}: {format:?}", model.name);
+                let reply = parse(&prepared, [&*after_thought(&answer(&model, text))]);
+                assert_eq!((&*reply.reasoning, &*reply.text), (reasoning, *text), "{}", model.name);
+            }
+        }
+    }
+}
+
+#[test]
+fn whatever_a_model_picks_the_call_fits_its_schema() {
+    let short = json!({"type": "string", "minLength": 1, "maxLength": 3});
+    let point = json!({"type": "object", "properties": {"tag": short, "next": {"$ref": "#/$defs/point"}}, "required": ["tag"]});
+    let properties = json!({
+        "text": short,
+        "digits": {"type": "string", "pattern": "^[0-9]{2}$"},
+        "count": {"type": "integer", "minimum": 3, "maximum": 5},
+        "either": {"anyOf": [{"enum": ["1", "x"]}, {"type": "null"}]},
+        "mixed": {"enum": ["2", 2]},
+        "point": {"$ref": "#/$defs/point"},
+    });
+    let required = ["digits", "count", "either", "mixed"];
+    let schema =
+        json!({"type": "object", "properties": properties, "required": required, "$defs": {"point": point}});
+    let is_short = |value: &Value| value.as_str().is_some_and(|text| (1..=3).contains(&text.chars().count()));
+    // Harmony's reasoning cannot be turned off, and random text never ends.
+    let endless = ["<|channel|>analysis", "[THINK]"];
+    for model in models() {
+        let chat = asking(vec![tool("pick", schema.clone(), true)], false);
+        let prepared = model.prepare(&chat, &choosing(ToolChoice::Named("pick".into())));
+        let mut constraint = Constraint::new(&model.tokenizer, prepared.grammar.as_ref().unwrap()).unwrap();
+        let mut start = Vec::new();
+        if endless.iter().any(|opener| model.template.source().contains(opener)) {
+            start = model.tokenizer.encode(thought(&model).unwrap(), PARSE).unwrap();
+            start.iter().for_each(|&id| constraint.consume(id).unwrap());
+        }
+        for seed in 0..8 {
+            let ids = [start.clone(), generate(&constraint, &model.tokenizer, picker(seed))].concat();
+            let reply = parse(&prepared, [&*visible(&prepared, &model.tokenizer, &ids)]);
+            let [ToolCall { name, arguments, .. }] = &complete_calls(&reply)[..] else {
+                panic!("{}: {reply:?}", model.name)
+            };
+            let mut points = std::iter::successors(arguments.get("point"), |point| point.get("next"));
+            assert!(
+                name == "pick"
+                    && reply.text.is_empty()
+                    && arguments.get("text").is_none_or(is_short)
+                    && arguments["digits"].as_str().is_some_and(|digits| digits.len() == 2)
+                    && (3..=5).contains(&arguments["count"].as_i64().unwrap())
+                    && [json!("1"), json!("x"), Value::Null].contains(arguments.get("either").unwrap())
+                    && [json!("2"), json!(2)].contains(&arguments["mixed"])
+                    && points.all(|point| is_short(&point["tag"])),
+                "{}: {reply:?}",
+                model.name
+            );
+        }
+    }
+}
+
+#[test]
+fn only_a_strict_tools_schema_is_a_reason_to_refuse() {
+    let odd = [
+        json!({"type": "object", "properties": {"a": {"type": "array", "uniqueItems": true, "items": {"type": "integer"}}}}),
+        json!({"type": "object", "properties": {"a": {"$ref": "#/lost"}, "b": true, "c": {"type": "any"}}}),
+        json!({"anyOf": [{"required": ["a"]}, {"required": ["b"]}], "properties": 7}),
+    ];
+    let required = choosing(ToolChoice::Required);
+    for model in models() {
+        let call = written(&model, &[call("odd", json!({"a": [1]}))]);
+        for schema in &odd {
+            let constraint = constraint(&model, vec![tool("odd", schema.clone(), false)], false, &required);
+            assert!(fits(&constraint, &model.tokenizer, &call), "{}: {schema}", model.name);
+        }
+        model.prompt(&asking(vec![json!({"type": "function", "function": {"name": "bare"}})], false));
+        let strict = asking(vec![tool("odd", odd[0].clone(), true)], false);
+        let message = model.template.prepare(&model.tokenizer, &strict, &required).unwrap_err().to_string();
+        assert!(message.contains("\"odd\"") && message.contains("uniqueItems"), "{message}");
+    }
+}
+
+#[test]
+fn forty_tools_with_long_strings_compile_within_the_limits() {
+    let schema = |index| json!({"type": "object", "properties": {"code": {"type": "string", "maxLength": 50_000 + index}}});
+    let tools: Vec<_> = (0..40).map(|index| tool(&format!("t{index}"), schema(index), true)).collect();
+    for model in models() {
+        let constraint = constraint(&model, tools.clone(), false, &choosing(ToolChoice::Required));
+        let call = written(&model, &[call("t39", json!({"code": "<p>word</p> ".repeat(10)}))]);
+        assert!(fits(&constraint, &model.tokenizer, &call), "{}", model.name);
+    }
+}
+
+#[test]
+fn a_choice_that_cannot_be_met_is_refused() {
+    let tokenizer = marked_tokenizer();
+    let template = chaski_text::ChatTemplate::new("Hi", tokenizer.special_tokens()).unwrap();
+    for (tools, choice) in [
+        (Vec::new(), ToolChoice::Required),
+        (tools(false), ToolChoice::Named("read".into())),
+        (vec![json!({"function": {}})], ToolChoice::Auto),
+    ] {
+        let prepared = template.prepare(&tokenizer, &asking(tools, false), &choosing(choice));
+        assert!(matches!(prepared, Err(Error::BadTools(_))));
+    }
+}
