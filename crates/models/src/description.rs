@@ -75,7 +75,11 @@ impl Description {
             (Kind::Decoder, Some(false)) => Kind::Encoder,
             (kind, _) => kind,
         };
-        let labels = labels(settings)?;
+        let mut labels = labels(settings)?;
+        if kind == Kind::Decoder && labels == ["yes", "no"] {
+            // Such a reranker has one score: the log-odds of its answer being yes.
+            labels.pop();
+        }
         let draft_layers = settings.optional_count("nextn_predict_layers")?.unwrap_or(0);
         let layers = settings.count("block_count")?.saturating_sub(draft_layers);
         if layers == 0 {

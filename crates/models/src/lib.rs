@@ -6,6 +6,7 @@
 mod architectures;
 mod description;
 mod error;
+mod grouping;
 mod layers;
 mod source;
 

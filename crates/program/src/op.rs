@@ -164,6 +164,8 @@ pub enum Activation {
     Softplus,
     /// `cap * tanh(x / cap)`; plain tanh with a cap of 1.
     SoftCap(f32),
+    /// `x`, held within `±limit`.
+    Clamp(f32),
     /// `m * sigmoid(sharpness * m)` for `m = min(x, limit)`. What it gates is clamped to
     /// `±limit` and raised by 1.
     ClampedSwish {

@@ -106,6 +106,7 @@ pub fn activate<I: Simd>(simd: I, function: Activation, x: I::Float) -> I::Float
             let below_cap = logistic(simd, simd.splat(2.0 * cap), simd.mul(x, simd.splat(2.0 / cap)));
             simd.sub(simd.splat(cap), below_cap)
         }
+        Activation::Clamp(limit) => simd.max(simd.splat(-limit), simd.min(simd.splat(limit), x)),
         Activation::ClampedSwish { sharpness, limit } => {
             let bounded = simd.min(simd.splat(limit), x);
             logistic(simd, bounded, simd.mul(bounded, simd.splat(-sharpness)))

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use crate::networks;
 use crate::support::*;
 
-const ACTIVATIONS: [Activation; 11] = [
+const ACTIVATIONS: [Activation; 12] = [
     Activation::Identity,
     Activation::Silu,
     Activation::Gelu,
@@ -18,6 +18,7 @@ const ACTIVATIONS: [Activation; 11] = [
     Activation::Softplus,
     Activation::SoftCap(1.0),
     Activation::SoftCap(5.0),
+    Activation::Clamp(2.0),
     Activation::ClampedSwish { sharpness: 1.702, limit: 3.0 },
 ];
 

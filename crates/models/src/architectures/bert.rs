@@ -1,15 +1,18 @@
-//! BERT and RoBERTa: encoders whose norms follow each sublayer.
+//! BERT, RoBERTa and Nomic BERT: encoders whose norms follow each sublayer.
 
-use chaski_program::{Activation, Lookup, NormKind::Layer, Value};
+use chaski_program::{Activation, Lookup, NormKind::Layer, Pairing, Value};
 
 use super::Architecture;
 use crate::layers::{FeedForward, Net, SelfAttention};
 use crate::source::folder::{Config, Family};
 use crate::source::{Settings, Weights};
-use crate::{Error, Kind, Result};
+use crate::{Kind, Result};
 
 pub(super) const BERT: Architecture =
-    Architecture::decoder("bert", Layer, bert, &[BERT_FOLDER, ROBERTA_FOLDER]).of_kind(Kind::Encoder);
+    Architecture::new("bert", Layer, bert, &[BERT_FOLDER, ROBERTA_FOLDER]).of_kind(Kind::Encoder);
+
+pub(super) const NOMIC_BERT: Architecture =
+    Architecture::new("nomic-bert", Layer, nomic_bert, &[NOMIC_FOLDER]).of_kind(Kind::Encoder);
 
 fn bert(net: &mut Net) -> Result<()> {
     if !net.description.labels.is_empty() && !net.has("cls") {
@@ -21,6 +24,13 @@ fn bert(net: &mut Net) -> Result<()> {
     let (attention, network) = (SelfAttention::new(net)?, FeedForward::plain(net, Activation::Gelu)?);
     let x = net.embed()?;
     let x = net.add_embedding(x, "position_embd", Lookup::Position)?;
+    encoder(net, x, &attention, &network)
+}
+
+fn nomic_bert(net: &mut Net) -> Result<()> {
+    let attention = SelfAttention::rotary(net, Pairing::Halves)?;
+    let network = FeedForward::gated(net, Activation::Silu)?;
+    let x = net.embed()?;
     encoder(net, x, &attention, &network)
 }
 
@@ -57,10 +67,7 @@ const BERT_FOLDER: Family = Family {
         ("classifier.dense", "cls"),
         ("classifier.out_proj", "cls.output"),
     ],
-    settings: |config, _| match config.get::<String>("position_embedding_type")? {
-        Some(kind) if kind != "absolute" => Err(Error::Unsupported(format!("BERT with {kind} positions"))),
-        _ => Ok(()),
-    },
+    settings: |config, _| config.only("position_embedding_type", "absolute"),
     weights: drop_unused_heads,
     ..Family::of(&["bert"])
 };
@@ -79,6 +86,28 @@ const ROBERTA_FOLDER: Family = Family {
         drop_unused_heads(config, settings, weights)
     },
     ..BERT_FOLDER
+};
+
+const NOMIC_FOLDER: Family = Family {
+    defaults: r#"{"rotary_emb_base": 1000}"#,
+    stacks: &[("encoder.layers", "blk")],
+    names: &[
+        ("embeddings.word_embeddings", "token_embd"),
+        ("embeddings.token_type_embeddings", "token_types"),
+        ("emb_ln", "token_embd_norm"),
+        ("attn.Wqkv", "attn_qkv"),
+        ("attn.out_proj", "attn_output"),
+        ("norm1", "attn_output_norm"),
+        ("mlp.fc11", "ffn_up"),
+        ("mlp.fc12", "ffn_gate"),
+        ("mlp.fc2", "ffn_down"),
+        ("norm2", "layer_output_norm"),
+    ],
+    settings: |config, _| {
+        config.only("prenorm", false)?;
+        config.only("rotary_emb_interleaved", false)
+    },
+    ..Family::of(&["nomic_bert"])
 };
 
 fn first_position(config: &Config) -> Result<usize> {

@@ -1,9 +1,20 @@
 //! The table of architectures.
 
+mod alibi;
 mod bert;
+mod deepseek;
+mod gemma3;
+mod gemma4;
 mod gpt2;
+mod gpt_oss;
+mod lfm2;
 mod llama;
+mod parallel;
+mod persimmon;
+mod phi3;
 mod qwen;
+mod qwen35;
+mod t5;
 
 use chaski_program::NormKind;
 
@@ -22,7 +33,8 @@ pub(crate) struct Architecture {
 }
 
 impl Architecture {
-    const fn decoder(
+    /// A decoder, unless [`Self::of_kind`] follows.
+    const fn new(
         name: &'static str,
         norm: NormKind,
         build: fn(&mut Net) -> Result<()>,
@@ -36,5 +48,40 @@ impl Architecture {
     }
 }
 
-pub(crate) const ALL: &[Architecture] =
-    &[bert::BERT, gpt2::GPT2, llama::LLAMA, qwen::QWEN2, qwen::QWEN3, qwen::QWEN3_MOE];
+pub(crate) const ALL: &[Architecture] = &[
+    alibi::BAICHUAN,
+    bert::BERT,
+    alibi::BLOOM,
+    gpt2::CODESHELL,
+    deepseek::DEEPSEEK2,
+    parallel::FALCON,
+    gemma3::GEMMA_EMBEDDING,
+    gemma3::GEMMA3,
+    gemma4::GEMMA4,
+    gpt_oss::GPT_OSS,
+    gpt2::GPT2,
+    llama::GRANITE,
+    lfm2::LFM2,
+    llama::LLAMA,
+    llama::MISTRAL3,
+    alibi::MPT,
+    bert::NOMIC_BERT,
+    qwen::ORION,
+    persimmon::PERSIMMON,
+    parallel::PHI2,
+    phi3::PHI3,
+    parallel::PLAMO,
+    qwen::QWEN,
+    qwen::QWEN2,
+    qwen::QWEN3,
+    qwen35::QWEN35,
+    qwen35::QWEN35_MOE,
+    qwen::QWEN3_MOE,
+    qwen::QWEN3_VL,
+    qwen::QWEN3_VL_MOE,
+    alibi::REFACT,
+    llama::SMOLLM3,
+    parallel::STABLELM,
+    gpt2::STARCODER,
+    t5::T5,
+];

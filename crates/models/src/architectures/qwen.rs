@@ -1,19 +1,25 @@
-//! Qwen 2 and 3.
+//! Qwen up to 3, and Orion, which is Qwen with another norm.
 
-use chaski_program::{NormKind::Rms, Pairing};
+use chaski_program::NormKind::{Layer, Rms};
+use chaski_program::Pairing;
 
 use super::Architecture;
+use crate::Result;
 use crate::layers::{DenseOrMixture, Net, SelfAttention};
-use crate::source::Settings;
-use crate::source::folder::{Config, Family};
-use crate::{Error, Result};
+use crate::source::folder::{Family, layout};
 
-pub(super) const QWEN2: Architecture = Architecture::decoder("qwen2", Rms, qwen2, &[folder(&["qwen2"])]);
-pub(super) const QWEN3: Architecture = Architecture::decoder("qwen3", Rms, qwen3, &[folder(&["qwen3"])]);
+pub(super) const ORION: Architecture = Architecture::new("orion", Layer, qwen, &[]);
+pub(super) const QWEN: Architecture = Architecture::new("qwen", Rms, qwen, &[]);
+pub(super) const QWEN2: Architecture = Architecture::new("qwen2", Rms, qwen, &[folder(&["qwen2"])]);
+pub(super) const QWEN3: Architecture = Architecture::new("qwen3", Rms, qwen3, &[folder(&["qwen3"])]);
 pub(super) const QWEN3_MOE: Architecture =
-    Architecture::decoder("qwen3moe", Rms, qwen3, &[folder(&["qwen3_moe"])]);
+    Architecture::new("qwen3moe", Rms, qwen3, &[folder(&["qwen3_moe"])]);
+// Text has the same position on every axis, which makes RoPE in sections plain RoPE.
+pub(super) const QWEN3_VL: Architecture =
+    Architecture::new("qwen3vl", Rms, qwen3, &[folder(&["qwen3_vl_text"])]);
+pub(super) const QWEN3_VL_MOE: Architecture = Architecture::new("qwen3vlmoe", Rms, qwen3, &[VL_MOE_FOLDER]);
 
-fn qwen2(net: &mut Net) -> Result<()> {
+fn qwen(net: &mut Net) -> Result<()> {
     let attention = SelfAttention::rotary(net, Pairing::Halves)?;
     let network = DenseOrMixture::swiglu(net, false)?;
     net.decoder(|net, x| net.sequential(x, &attention, &network))
@@ -26,13 +32,18 @@ fn qwen3(net: &mut Net) -> Result<()> {
 }
 
 const fn folder(model_types: &'static [&'static str]) -> Family {
-    Family { settings: refuse_window, ..Family::of(model_types) }
+    // Every released model names a window and turns it off.
+    Family { settings: |config, _| config.only("use_sliding_window", false), ..Family::of(model_types) }
 }
 
-/// Every released model names a window and turns it off.
-fn refuse_window(config: &Config, _: &mut Settings) -> Result<()> {
-    match config.get("use_sliding_window")? {
-        Some(true) => Err(Error::Unsupported("use_sliding_window in a Qwen model".into())),
-        _ => Ok(()),
-    }
-}
+const VL_MOE_FOLDER: Family = Family {
+    // The downloads have a row for each input, and what transformers saves a row for each output.
+    weights: |_, settings, weights| {
+        let width = settings.count("embedding_length")?;
+        if weights.get("blk.0.ffn_gate_up_exps.weight").is_none_or(|stack| stack.columns() == width) {
+            return Ok(());
+        }
+        weights.rewrite(&["ffn_gate_up_exps.weight", "ffn_down_exps.weight"], layout::transposed_stack)
+    },
+    ..folder(&["qwen3_vl_moe_text"])
+};

@@ -1,6 +1,8 @@
 //! Multi-head attention over a sequence's own tokens.
 
-use chaski_program::{Attention, KvLayer, KvSlot, Op, Pairing, Retention, RopeId, Value};
+use chaski_program::{
+    Attention, KvLayer, KvSlot, Op, Pairing, Retention, RopeId, ScaleGrowth, ScoreBias, Value,
+};
 
 use super::rope::Rotary;
 use super::{Linear, Net, Sublayer};
@@ -24,6 +26,7 @@ impl SelfAttention {
         let head_width = settings.head_width()?;
         let scores = Attention {
             scale: settings.positive("attention.scale")?.unwrap_or(1.0 / (head_width as f32).sqrt()),
+            scale_growth: scale_growth(net)?,
             soft_cap: settings.positive("attn_logit_softcapping")?,
             ..Attention::default()
         };
@@ -42,14 +45,31 @@ impl SelfAttention {
         Ok(Self { rope: Some(rope), ..Self::new(net)? })
     }
 
+    /// With ALiBi, whose gentlest slope is about `2^-steps`.
+    pub fn alibi(net: &Net, steps: f32) -> Result<Self> {
+        let mut attention = Self::new(net)?;
+        // Heads past the last power of two take the slopes between the others'.
+        let evenly = 1 << attention.heads.ilog2();
+        let place =
+            |head: usize| if head < evenly { head as f32 + 1.0 } else { (head - evenly) as f32 + 0.5 };
+        let slopes = (0..attention.heads).map(|head| (-steps * place(head) / evenly as f32).exp2());
+        attention.scores.bias = Some(ScoreBias::Slopes(slopes.collect()));
+        Ok(attention)
+    }
+
+    /// The model's window, unless it covers all that the model was trained on.
+    pub fn window(net: &Net) -> Result<Option<usize>> {
+        let window = net.settings.optional_length("attention.sliding_window")?;
+        Ok(window.filter(|&window| window < net.description.trained_context))
+    }
+
     pub fn with_window(mut self, window: Option<usize>) -> Self {
         self.scores.window = window;
         self
     }
 
     /// The query, key and value matrices, which may be stored as one.
-    pub fn matrices(&self, net: &mut Net) -> Result<[Linear; 3]> {
-        let queries = self.heads * self.head_width;
+    pub fn matrices(&self, net: &mut Net, queries: usize) -> Result<[Linear; 3]> {
         if net.has("attn_qkv") {
             let fused = Linear::take(net, "attn_qkv")?;
             let keys = (fused.rows().saturating_sub(queries) / 2).max(self.head_width);
@@ -57,6 +77,12 @@ impl SelfAttention {
         }
         let query = Linear::take(net, "attn_q")?.expect_rows(queries)?;
         Ok([query, Linear::take(net, "attn_k")?, Linear::take(net, "attn_v")?])
+    }
+
+    /// The queries, keys and values.
+    pub fn project(&self, net: &mut Net, input: Value) -> Result<[Value; 3]> {
+        let matrices = self.matrices(net, self.heads * self.head_width)?;
+        Linear::apply_all(matrices, net, input)
     }
 
     /// Norms and turns queries or keys.
@@ -103,9 +129,17 @@ impl SelfAttention {
 
 impl Sublayer for SelfAttention {
     fn apply(&self, net: &mut Net, input: Value) -> Result<Value> {
-        let [query, key, value] = self.matrices(net)?;
-        let projected = [query.apply(net, input)?, key.apply(net, input)?, value.apply(net, input)?];
+        let projected = self.project(net, input)?;
         let heads = self.mix(net, projected)?;
         net.linear("attn_output", heads)
     }
+}
+
+fn scale_growth(net: &Net) -> Result<Option<ScaleGrowth>> {
+    let Some(rate) = net.settings.positive("attention.temperature_scale")? else { return Ok(None) };
+    let period = match net.settings.optional_length("attention.temperature_length")? {
+        Some(period) => period,
+        None => net.settings.length("rope.scaling.original_context_length")?,
+    };
+    Ok(Some(ScaleGrowth { rate, period }))
 }

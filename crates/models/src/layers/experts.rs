@@ -17,7 +17,10 @@ impl Mixture {
     /// `normalise` says whether the chosen weights sum to 1, for files that do not.
     pub fn new(net: &Net, activation: Activation, normalise: bool) -> Result<Self> {
         let settings = net.settings;
+        let last_choice_bias = format!("blk.{}.exp_probs_b.bias", net.description.layers - 1);
         let scoring = match settings.get::<u32>("expert_gating_func")? {
+            // Only routers with a sigmoid have a bias for the choice, and some files do not say more.
+            None | Some(0) if net.weights.get(&last_choice_bias).is_some() => Scoring::Sigmoid,
             None | Some(0 | 1) => Scoring::Softmax,
             Some(2) => Scoring::Sigmoid,
             Some(other) => {

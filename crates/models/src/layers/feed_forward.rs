@@ -36,7 +36,7 @@ impl Sublayer for FeedForward {
             let is_fused = !net.has(&gate) && second.rows() == 2 * down.columns();
             let [gate, up] =
                 if is_fused { second.halves(&gate, &up)? } else { [Linear::take(net, &gate)?, second] };
-            let (gate, up) = (gate.apply(net, input)?, up.apply(net, input)?);
+            let [gate, up] = Linear::apply_all([gate, up], net, input)?;
             net.ops.gate(self.activation, gate, up)
         } else {
             let up = second.apply(net, input)?;

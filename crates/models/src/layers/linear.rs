@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use chaski_formats::Tensor;
+use chaski_formats::{Tensor, WeightType};
 use chaski_program::{Op, Projection, Value};
 
 use super::Net;
 use super::net::expect_shape;
+use crate::grouping::ungrouped;
 use crate::{Error, Result};
 
 #[derive(Clone)]
@@ -61,7 +62,7 @@ impl Linear {
     }
 
     /// A view of some outputs, under a name of its own.
-    pub fn part(&self, name: &str, rows: Range<usize>) -> Result<Self> {
+    fn part(&self, name: &str, rows: Range<usize>) -> Result<Self> {
         let weight = self.weight.slice_rows(rows.clone())?;
         let bias = self.bias.as_ref().map(|bias| bias[rows].to_vec());
         Ok(Self { name: name.to_owned(), weight, bias, scale: self.scale })
@@ -84,6 +85,28 @@ impl Linear {
         Ok(pieces)
     }
 
+    /// Like [`Self::split`], where each of `groups` groups of rows has its own piece of each part.
+    pub fn split_groups<const N: usize>(self, groups: usize, parts: [(&str, usize); N]) -> Result<[Self; N]> {
+        let sizes = parts.map(|part| part.1);
+        let mut whole = self.expect_rows(groups * sizes.iter().sum::<usize>())?;
+        let order = ungrouped(groups, &sizes);
+        whole.bias = whole.bias.map(|bias| order.iter().map(|&row| bias[row]).collect());
+        whole.weight = whole.weight.select_rows(order)?;
+        whole.split(parts.map(|(name, rows)| (name, groups * rows)))
+    }
+
+    /// The product in the other direction, which has no bias.
+    pub fn transposed(self) -> Result<Self> {
+        let is_float = self.weight.weight_type().coding().is_none();
+        let weight = if is_float { self.weight } else { self.weight.converted(WeightType::F16)? };
+        Ok(Self { weight: weight.transposed()?, bias: None, ..self })
+    }
+
+    pub fn with_bias(self, bias: &Tensor) -> Result<Self> {
+        expect_shape(bias, &[self.rows()])?;
+        Ok(Self { bias: Some(bias.to_f32()), ..self })
+    }
+
     pub fn halves(self, first: &str, second: &str) -> Result<[Self; 2]> {
         let rows = self.rows_in_each(2)?;
         self.split([(first, rows), (second, rows)])
@@ -95,6 +118,15 @@ impl Linear {
             return Err(Error::Unsupported(format!("a separate scale for {}", self.weight.name())));
         }
         Ok(Projection { matrix: net.matrix(self.weight)?, bias: self.bias.map(Into::into) })
+    }
+
+    /// Applies several to one input, side by side, so that a back end can fuse them.
+    pub fn apply_all<const N: usize>(all: [Self; N], net: &mut Net, input: Value) -> Result<[Value; N]> {
+        let mut products = [input; N];
+        for (product, linear) in products.iter_mut().zip(all) {
+            *product = linear.apply(net, input)?;
+        }
+        Ok(products)
     }
 
     pub fn apply(self, net: &mut Net, input: Value) -> Result<Value> {

@@ -18,10 +18,10 @@ pub(crate) struct Net<'a> {
     /// The index of the layer being written.
     pub layer: usize,
     /// Whether later layers need only the output rows of this one's result.
-    pub(super) is_last_layer: bool,
+    pub is_last_layer: bool,
     /// Set while writing an encoder, whose layers all store their keys and values in one slot.
-    pub(super) scratch: Option<(Retention, Option<KvSlot>)>,
-    weights: Weights,
+    pub scratch: Option<(Retention, Option<KvSlot>)>,
+    pub weights: Weights,
     scope: String,
     norm_kind: NormKind,
     epsilon: f32,
@@ -62,7 +62,7 @@ impl<'a> Net<'a> {
         Ok(program)
     }
 
-    pub(super) fn set_scope(&mut self, scope: String) {
+    pub fn set_scope(&mut self, scope: String) {
         self.ops.set_scope(&scope);
         self.scope = scope;
     }
@@ -73,7 +73,7 @@ impl<'a> Net<'a> {
 
     /// Whether `name` has weights that have not been taken yet.
     pub fn has(&self, name: &str) -> bool {
-        self.weights.has(&format!("{}{name}.weight", self.scope))
+        self.weights.get(&format!("{}{name}.weight", self.scope)).is_some()
     }
 
     /// Drops the tensors whose names start this way, which the model does not need.
@@ -116,6 +116,13 @@ impl<'a> Net<'a> {
         Ok(self.ops.scale(rows, self.settings.positive("embedding_scale")?.unwrap_or(1.0)))
     }
 
+    /// A second table of tokens, converted like the first.
+    pub fn embed_from(&mut self, name: &str) -> Result<Value> {
+        let table = self.tensor(&format!("{name}.weight"))?;
+        let table = self.matrix(table)?;
+        Ok(self.ops.push_named(name, Op::Embed { table, by: Lookup::Token }))
+    }
+
     /// Adds the rows of a small table, such as that of positions, which is never converted.
     pub fn add_embedding(&mut self, x: Value, name: &str, by: Lookup) -> Result<Value> {
         let table = self.tensor(&format!("{name}.weight"))?;
@@ -155,11 +162,6 @@ impl<'a> Net<'a> {
         self.group_norm(name, input, self.width(input))
     }
 
-    /// [`Self::norm`], for those that only some models of an architecture have.
-    pub fn optional_norm(&mut self, name: &str, input: Value) -> Result<Value> {
-        if self.has(name) { self.norm(name, input) } else { Ok(input) }
-    }
-
     /// The architecture's norm over each `group` columns.
     pub fn group_norm(&mut self, name: &str, input: Value, group: usize) -> Result<Value> {
         let weight = Some(self.vector(&format!("{name}.weight"))?);
@@ -175,7 +177,7 @@ impl<'a> Net<'a> {
     }
 }
 
-pub(super) fn expect_shape(tensor: &Tensor, shape: &[usize]) -> Result<()> {
+pub(crate) fn expect_shape(tensor: &Tensor, shape: &[usize]) -> Result<()> {
     if tensor.shape() == shape {
         return Ok(());
     }

@@ -64,7 +64,9 @@ impl Rotary {
             Some("yarn") => {
                 let yarn =
                     Yarn::read(settings, factor.unwrap_or(trained as f32 / original as f32), original)?;
-                let usual = yarn_magnitude(yarn.factor, 1.0);
+                // Files with this multiplier stretch queries and keys whole, and leave RoPE alone.
+                let is_whole = settings.positive("rope.scaling.yarn_log_multiplier")?.is_some();
+                let usual = if is_whole { 1.0 } else { yarn_magnitude(yarn.factor, 1.0) };
                 magnitude *= settings.positive("rope.scaling.yarn_attn_factor")?.unwrap_or(usual);
                 Scaling::Yarn(yarn)
             }
@@ -82,6 +84,23 @@ impl Rotary {
             scaling,
             divisors: net.optional_tensor("rope_freqs.weight").or(if is_long { long } else { short }),
             magnitude,
+        })
+    }
+
+    /// That of Gemma's windowed layers, which is never stretched.
+    pub fn of_windowed_layers(net: &Net) -> Result<Self> {
+        let settings = net.settings;
+        let head_width =
+            settings.optional_count("attention.key_length_swa")?.unwrap_or(settings.head_width()?);
+        Ok(Self {
+            head_width,
+            first_column: 0,
+            width: settings.optional_count("rope.dimension_count_swa")?.unwrap_or(head_width),
+            pairing: Pairing::Halves,
+            base: settings.positive("rope.freq_base_swa")?.unwrap_or(DEFAULT_BASE),
+            scaling: Scaling::Linear(1.0),
+            divisors: None,
+            magnitude: 1.0,
         })
     }
 

@@ -2,13 +2,41 @@
 
 use chaski_program::{Activation, Role, Rows, Value};
 
-use super::{Linear, Net};
+use super::Net;
 use crate::{Error, Kind, Result};
 
 /// A branch off the residual stream.
 pub(crate) trait Sublayer {
     /// What it adds to the stream. One that mixes tokens must [`Net::narrow`] once it has done so.
     fn apply(&self, net: &mut Net, input: Value) -> Result<Value>;
+}
+
+impl<F: Fn(&mut Net, Value) -> Result<Value>> Sublayer for F {
+    fn apply(&self, net: &mut Net, input: Value) -> Result<Value> {
+        self(net, input)
+    }
+}
+
+/// A sublayer, and then the norm of this name.
+pub(crate) struct Normed<'a>(pub &'a dyn Sublayer, pub &'static str);
+
+impl Sublayer for Normed<'_> {
+    fn apply(&self, net: &mut Net, input: Value) -> Result<Value> {
+        let branch = self.0.apply(net, input)?;
+        net.norm(self.1, branch)
+    }
+}
+
+/// A mixer of tokens and a feed-forward network side by side.
+pub(crate) struct Both<'a>(pub &'a dyn Sublayer, pub &'a dyn Sublayer);
+
+impl Sublayer for Both<'_> {
+    fn apply(&self, net: &mut Net, input: Value) -> Result<Value> {
+        let mixed = self.0.apply(net, input)?;
+        let input = net.narrow(input);
+        let fed = self.1.apply(net, input)?;
+        Ok(net.ops.add(mixed, fed))
+    }
 }
 
 impl Net<'_> {
@@ -121,10 +149,19 @@ impl Net<'_> {
             x = self.linear("cls", x)?;
             x = self.ops.activate(Activation::SoftCap(1.0), x);
         }
-        let labels = self.description.labels.len();
         if self.has("cls.output") {
-            x = Linear::take(self, "cls.output")?.expect_rows(labels)?.apply(self, x)?;
+            x = self.linear("cls.output", x)?;
         }
-        if self.width(x) == labels { Ok(x) } else { Err(Error::tensor("cls.output.weight", "is missing")) }
+        match (self.width(x), self.description.labels.len()) {
+            (scores, labels) if scores == labels => Ok(x),
+            (2, 1) => {
+                let (yes, no) = (self.ops.columns(x, 0..1), self.ops.columns(x, 1..2));
+                let against = self.ops.scale(no, -1.0);
+                Ok(self.ops.add(yes, against))
+            }
+            (_, labels) => {
+                Err(Error::tensor("cls.output.weight", format!("is missing or lacks {labels} rows")))
+            }
+        }
     }
 }

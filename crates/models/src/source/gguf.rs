@@ -40,6 +40,10 @@ pub(super) fn settings(files: &ModelFiles, architecture: &Architecture) -> Setti
 }
 
 pub(super) fn weights(files: &ModelFiles) -> Result<Weights> {
+    // Such weights look ordinary, but need their inputs transformed.
+    if files.metadata().iter().any(|(key, _)| key.starts_with("prism.hadamard.")) {
+        return Err(Error::Unsupported("weights folded with a Hadamard transform".into()));
+    }
     let mut weights = Weights::default();
     for info in files.tensors() {
         if let Some(tensor) = files.tensor(&info.name)? {

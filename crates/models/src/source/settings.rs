@@ -63,6 +63,19 @@ impl Settings {
         }
     }
 
+    /// A flag for each layer. A number `n`, or else `period`, sets all but every `n`th.
+    pub fn layer_pattern(&self, key: &str, layers: usize, period: usize) -> Result<Vec<bool>> {
+        if let Some(Value::Array(_)) = self.values.value(key) {
+            let flags: Vec<bool> = self.get(key)?.unwrap_or_default();
+            if flags.len() < layers {
+                return Err(self.fault(key, format!("covers {} of the {layers} layers", flags.len())));
+            }
+            return Ok(flags);
+        }
+        let period = self.optional_count(key)?.unwrap_or(period);
+        Ok((1..=layers).map(|layer| !layer.is_multiple_of(period)).collect())
+    }
+
     /// Columns in a query or key head.
     pub fn head_width(&self) -> Result<usize> {
         if let Some(width) = self.optional_count("attention.key_length")? {

@@ -15,8 +15,14 @@ impl Weights {
         self.0.insert(name.to_owned(), tensor);
     }
 
-    pub fn has(&self, name: &str) -> bool {
-        self.0.contains_key(name)
+    pub fn get(&self, name: &str) -> Option<&Tensor> {
+        self.0.get(name)
+    }
+
+    pub fn rename(&mut self, from: &str, to: &str) {
+        if let Some(tensor) = self.0.remove(from) {
+            self.insert(to, tensor);
+        }
     }
 
     pub fn take_optional(&mut self, name: &str) -> Option<Tensor> {

@@ -128,6 +128,7 @@ pub(super) fn activate(function: Activation, x: f32) -> f32 {
         Activation::Sigmoid => sigmoid(x),
         Activation::Softplus => x.max(0.0) + (-x.abs()).exp().ln_1p(),
         Activation::SoftCap(cap) => cap * (x / cap).tanh(),
+        Activation::Clamp(limit) => x.clamp(-limit, limit),
         Activation::ClampedSwish { sharpness, limit } => {
             let bounded = x.clamp(f32::NEG_INFINITY, limit);
             bounded * sigmoid(sharpness * bounded)

@@ -21,6 +21,7 @@ impl Config {
         let mut config = Self(Map::new());
         config.merge("", &root);
         config.merge("", &root["text_config"]);
+        config.merge("attn_config.", &root["attn_config"]);
         for name in ["rope_scaling", "rope_parameters"] {
             let rope = config.0.get(name).cloned().unwrap_or_default();
             config.merge("rope.", rope.get("full_attention").unwrap_or(&rope));
@@ -51,6 +52,16 @@ impl Config {
         self.get(key)?.ok_or_else(|| Self::fault(key, "is missing".into()))
     }
 
+    /// Refuses a model whose `key` has any value but the one that Chaski implements.
+    pub fn only(&self, key: &str, supported: impl Into<Value>) -> Result<()> {
+        match self.value(key) {
+            Some(value) if *value != supported.into() => {
+                Err(Error::Unsupported(format!("this architecture with {key} set to {value}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Whether the model was saved by a class whose name ends this way.
     pub fn has_class(&self, ending: &str) -> bool {
         let classes = self.value("architectures").and_then(Value::as_array);
@@ -64,7 +75,10 @@ impl Config {
 
     fn merge(&mut self, prefix: &str, object: &Value) {
         for (key, value) in object.as_object().into_iter().flatten() {
-            self.0.insert(format!("{prefix}{key}"), value.clone());
+            let slot = self.0.entry(format!("{prefix}{key}")).or_insert(Value::Null);
+            if !value.is_null() {
+                *slot = value.clone();
+            }
         }
     }
 

@@ -15,7 +15,10 @@ const KEYS: &[(&str, &[&str])] = &[
     ("block_count", &["num_hidden_layers", "n_layer", "n_layers", "num_layers"]),
     ("context_length", &["max_position_embeddings", "n_positions", "n_ctx", "max_seq_len", "seq_length"]),
     ("embedding_length", &["hidden_size", "n_embd", "n_embed", "d_model"]),
-    ("hidden_activation", &["hidden_activation", "hidden_act", "activation_function", "dense_act_fn"]),
+    (
+        "hidden_activation",
+        &["hidden_activation", "hidden_act", "activation_function", "dense_act_fn", "activation"],
+    ),
     ("attention.head_count", &["num_attention_heads", "n_head", "n_heads", "num_heads"]),
     ("attention.key_length", &["head_dim", "d_kv"]),
     (
@@ -24,7 +27,23 @@ const KEYS: &[(&str, &[&str])] = &[
     ),
     ("attention.causal", &["is_causal"]),
     ("attention.sliding_window", &["sliding_window"]),
-    ("attention.scale", &["attention_multiplier"]),
+    ("attention.sliding_window_pattern", &["sliding_window_pattern"]),
+    ("attention.rope_pattern", &["no_rope_layers", "no_rope_layer_interval"]),
+    ("attention.scale", &["attention_multiplier", "attn_config.softmax_scale"]),
+    ("attention.temperature_scale", &["rope.llama_4_scaling_beta"]),
+    ("attention.max_alibi_bias", &["attn_config.alibi_bias_max"]),
+    ("attention.clamp_kqv", &["attn_config.clip_qkv"]),
+    ("attention.shared_kv_layers", &["num_kv_shared_layers"]),
+    ("attention.kv_lora_rank", &["kv_lora_rank"]),
+    ("attention.value_length", &["v_head_dim"]),
+    ("attention.relative_max_distance", &["relative_attention_max_distance"]),
+    ("ssm.state_size", &["linear_key_head_dim"]),
+    ("ssm.group_count", &["linear_num_key_heads"]),
+    ("ssm.time_step_rank", &["linear_num_value_heads"]),
+    ("decoder_block_count", &["num_decoder_layers"]),
+    ("expert_group_count", &["n_group"]),
+    ("expert_group_used_count", &["topk_group"]),
+    ("rope.dimension_count", &["qk_rope_head_dim"]),
     ("attn_logit_softcapping", &["attn_logit_softcapping"]),
     ("final_logit_softcapping", &["final_logit_softcapping"]),
     ("embedding_scale", &["embedding_multiplier"]),
@@ -43,7 +62,6 @@ const KEYS: &[(&str, &[&str])] = &[
         "rope.scaling.original_context_length",
         &["original_max_position_embeddings", "rope.original_max_position_embeddings"],
     ),
-    ("rope.scaling.yarn_attn_factor", &["rope.attention_factor"]),
     ("rope.scaling.yarn_beta_fast", &["rope.beta_fast"]),
     ("rope.scaling.yarn_beta_slow", &["rope.beta_slow"]),
     ("rope.scaling.yarn_truncate", &["rope.truncate"]),
@@ -66,12 +84,12 @@ pub(in crate::source) fn config_name(key: &str) -> &str {
 pub(super) fn translate(config: &Config, settings: &mut Settings) -> Result<()> {
     for (key, names) in KEYS {
         if let Some(value) = names.iter().find_map(|name| config.value(name)) {
-            settings.set(key, scalar(value));
+            settings.set(key, from_json(value));
         }
     }
     if let Some(kinds) = config.get::<Vec<String>>("layer_types")? {
-        let layers_of = |kind| kinds.iter().map(|layer| layer == kind).collect::<Vec<bool>>();
-        settings.set("attention.sliding_window_pattern", layers_of("sliding_attention"));
+        let windowed: Vec<bool> = kinds.iter().map(|kind| kind == "sliding_attention").collect();
+        settings.set("attention.sliding_window_pattern", windowed);
     }
     if config.has_class("ForSequenceClassification") {
         let labels: BTreeMap<String, String> = config.get("id2label")?.unwrap_or_default();
@@ -88,15 +106,16 @@ pub(super) fn translate_sampling(files: &ModelFiles, settings: &mut Settings) ->
     let generation = files.json_file("generation_config.json")?.unwrap_or_default();
     for (key, name) in SAMPLING_KEYS {
         if let Some(value) = generation.get(name) {
-            settings.set(&format!("general.sampling.{key}"), scalar(value));
+            settings.set(&format!("general.sampling.{key}"), from_json(value));
         }
     }
     Ok(())
 }
 
 /// Any other JSON becomes its text, which reading it as a number then refuses.
-pub(super) fn scalar(json: &Json) -> Value {
+fn from_json(json: &Json) -> Value {
     let number = || json.as_i64().map(Value::from).or(json.as_f64().map(Value::from));
     let text = || json.as_str().map_or_else(|| json.to_string(), str::to_owned).into();
-    json.as_bool().map(Value::from).or_else(number).unwrap_or_else(text)
+    let list = || json.as_array()?.iter().map(Json::as_i64).collect::<Option<Vec<_>>>().map(Value::from);
+    json.as_bool().map(Value::from).or_else(number).or_else(list).unwrap_or_else(text)
 }

@@ -3,6 +3,7 @@
 use chaski_formats::Tensor;
 
 use super::Config;
+use crate::grouping::ungrouped;
 use crate::source::{Settings, Weights};
 use crate::{Error, Result};
 
@@ -30,4 +31,35 @@ pub(crate) fn interleave_halves(_: &Config, settings: &Settings, weights: &mut W
     let order: Vec<usize> = (0..half).flat_map(|pair| [pair, half + pair]).collect();
     let turned = ["attn_q.weight", "attn_q.bias", "attn_k.weight", "attn_k.bias"];
     weights.rewrite(&turned, |tensor| reordered(tensor, &order))
+}
+
+/// Turns a fused matrix that has each key head's queries, key and value in turn into one that has
+/// all queries, then all keys, then all values.
+pub(crate) fn ungroup_heads(_: &Config, settings: &Settings, weights: &mut Weights) -> Result<()> {
+    let (heads, width) = (settings.count("attention.head_count")?, settings.head_width()?);
+    weights.rewrite(&["attn_qkv.weight", "attn_qkv.bias"], |fused| {
+        let rows = fused.shape().first().copied().unwrap_or(0);
+        let groups = rows.saturating_sub(heads * width) / (2 * width);
+        if !heads.is_multiple_of(groups) {
+            return Err(Error::tensor(
+                fused.name(),
+                format!("has {rows} rows, which do not suit {heads} heads"),
+            ));
+        }
+        reordered(fused, &ungrouped(groups, &[heads / groups * width, width, width]))
+    })
+}
+
+/// Transposes each matrix of a stack, giving one matrix of all their rows.
+pub(crate) fn transposed_stack(stack: &Tensor) -> Result<Tensor> {
+    let &[count, rows @ (1..), (1..)] = stack.shape() else {
+        return Err(Error::tensor(stack.name(), "is not a stack of matrices"));
+    };
+    let transposed = |index: usize| stack.slice_rows(index * rows..(index + 1) * rows)?.transposed();
+    Ok(Tensor::concat_rows(&(0..count).map(transposed).collect::<Result<Vec<_>, _>>()?)?)
+}
+
+/// For norms that multiply by one more than their weights.
+pub(crate) fn add_one(norm: &Tensor) -> Result<Tensor> {
+    mapped(norm, |weight| weight + 1.0)
 }

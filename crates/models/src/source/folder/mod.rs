@@ -22,11 +22,13 @@ pub(crate) type Names = &'static [(&'static str, &'static str)];
 pub(crate) struct Family {
     /// Values of `model_type` in `config.json`.
     pub model_types: &'static [&'static str],
+    /// Tells apart the architectures that share a model type.
+    pub applies: fn(&Config) -> bool,
     /// As JSON, transformers' values for the settings that real configurations leave out.
     pub defaults: &'static str,
     /// What comes before a layer's number in its tensors' names.
     pub stacks: Names,
-    /// Tensors' names, less any stack and layer, and less `.weight` or `.bias`.
+    /// Tensors' names, less any stack and layer, and less `.weight` or `.bias` if they have one.
     pub names: Names,
     /// Corrects the settings.
     pub settings: fn(&Config, &mut Settings) -> Result<()>,
@@ -38,6 +40,7 @@ impl Family {
     pub const fn of(model_types: &'static [&'static str]) -> Self {
         Self {
             model_types,
+            applies: |_| true,
             defaults: "{}",
             stacks: &[("layers", "blk"), ("h", "blk")],
             names: &[],
@@ -59,7 +62,9 @@ impl Folder {
         let (architecture, family) = ALL
             .iter()
             .flat_map(|architecture| architecture.folders.iter().map(move |family| (architecture, family)))
-            .find(|(_, family)| family.model_types.contains(&model_type.as_str()))
+            .find(|(_, family)| {
+                family.model_types.contains(&model_type.as_str()) && (family.applies)(&config)
+            })
             .ok_or(Error::UnknownArchitecture(model_type))?;
         config.fill_in(family.defaults);
         Ok((architecture, Self { family, config }))
@@ -87,15 +92,28 @@ impl Folder {
                 weights.insert(&name, tensor);
             }
         }
-        match self.config.get("tie_word_embeddings")? {
-            Some(false) if self.config.has_class("ForCausalLM") && !weights.has("output.weight") => {
+        self.tie_output(&mut weights)?;
+        rope::add_factors(&self.config, settings, &mut weights)?;
+        sentence_transformers::add_weights(files, &mut weights)?;
+        (self.family.weights)(&self.config, settings, &mut weights)?;
+        Ok(weights)
+    }
+
+    fn tie_output(&self, weights: &mut Weights) -> Result<()> {
+        let is_tied = self.config.get("tie_word_embeddings")?;
+        match (weights.get("output.weight"), weights.get("token_embd.weight")) {
+            (None, _) if is_tied == Some(false) && self.config.has_class("ForCausalLM") => {
                 return Err(Error::tensor("lm_head.weight", "is missing"));
+            }
+            // Some tied models store the table twice, and some that claim to be tied are not.
+            (Some(output), Some(table)) if is_tied == Some(true) && output.shape() == table.shape() => {
+                let middle = table.rows() / 2..table.rows().min(table.rows() / 2 + 8);
+                if output.row_bytes(middle.clone()) == table.row_bytes(middle) {
+                    weights.take_optional("output.weight");
+                }
             }
             _ => {}
         }
-        rope::add_factors(&self.config, settings, &mut weights)?;
-        sentence_transformers::add_projections(files, &mut weights)?;
-        (self.family.weights)(&self.config, settings, &mut weights)?;
-        Ok(weights)
+        Ok(())
     }
 }

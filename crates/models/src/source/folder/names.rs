@@ -5,7 +5,7 @@ use super::{Family, Names};
 /// What classes put before the names of the text model that they hold.
 const WRAPPERS: [&str; 5] = ["model.", "language_model.", "transformer.", "bert.", "roberta."];
 
-/// Llama's names, which most later families keep. A `#` stands for an expert's number.
+/// Llama's names, which most later families keep. A `#` stands for anything, such as an expert's number.
 const COMMON: Names = &[
     ("embed_tokens", "token_embd"),
     ("norm", "output_norm"),
@@ -27,8 +27,8 @@ const COMMON: Names = &[
     ("mlp.experts.#.gate_proj", "ffn_gate.#"),
     ("mlp.experts.#.up_proj", "ffn_up.#"),
     ("mlp.experts.#.down_proj", "ffn_down.#"),
-    ("mlp.experts.gate_up_proj", "ffn_gate_up_exps"),
-    ("mlp.experts.down_proj", "ffn_down_exps"),
+    ("mlp.experts.gate_up_proj", "ffn_gate_up_exps.weight"),
+    ("mlp.experts.down_proj", "ffn_down_exps.weight"),
 ];
 
 /// `None` for what is no part of the text model: buffers, other heads, and vision or audio towers.
@@ -49,15 +49,14 @@ pub(super) fn translate(full_name: &str, family: &Family) -> Option<String> {
 
 fn look_up(name: &str, family: &Family) -> Option<String> {
     let (stem, suffix) = match name.rsplit_once('.') {
-        Some((stem, "weight" | "gamma")) => (stem, "weight"),
-        Some((stem, "bias" | "beta")) => (stem, "bias"),
-        _ => (name, "weight"),
+        Some((stem, "weight" | "gamma")) => (stem, ".weight"),
+        Some((stem, "bias" | "beta")) => (stem, ".bias"),
+        _ => (name, ""),
     };
     let found =
         family.names.iter().chain(COMMON).find_map(|(theirs, ours)| match theirs.split_once('#') {
             Some((before, after)) => Some(ours.replace('#', stem.strip_prefix(before)?.strip_suffix(after)?)),
             None => (*theirs == stem).then(|| (*ours).to_owned()),
         })?;
-    let is_whole = found.ends_with(".bias") || found.ends_with(".scale");
-    Some(if is_whole { found } else { format!("{found}.{suffix}") })
+    Some(found + suffix)
 }

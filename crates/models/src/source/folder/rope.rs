@@ -5,9 +5,9 @@ use std::f64::consts::TAU;
 use chaski_formats::Tensor;
 
 use super::Config;
-use crate::Result;
 use crate::layers::rope::{DEFAULT_BASE, yarn_magnitude};
 use crate::source::{Settings, Weights};
+use crate::{Error, Result};
 
 pub(super) fn translate(config: &Config, settings: &mut Settings) -> Result<()> {
     let kind: Option<String> = settings.get("rope.scaling.type")?;
@@ -25,12 +25,19 @@ pub(super) fn translate(config: &Config, settings: &mut Settings) -> Result<()> 
             settings.set("rope.scaling.type", "longrope");
             settings.set("rope.scaling.attn_factor", longrope_magnitude(config, settings)?);
         }
-        Some("yarn") if config.value("rope.attention_factor").is_none() => {
-            if let (Some(all), Some(own)) = (config.get("rope.mscale_all_dim")?, config.get("rope.mscale")?) {
-                let factor = stretch(settings)?;
-                let magnitude = yarn_magnitude(factor, own) / yarn_magnitude(factor, all);
-                settings.set("rope.scaling.yarn_attn_factor", magnitude);
-            }
+        Some("yarn") => {
+            let strength =
+                |name| Ok::<_, Error>(config.get::<f32>(name)?.filter(|&strength| strength != 0.0));
+            let (factor, whole) = (stretch(settings)?, strength("rope.mscale_all_dim")?);
+            let derived = match (strength("rope.mscale")?, whole) {
+                (Some(own), Some(whole)) => yarn_magnitude(factor, own) / yarn_magnitude(factor, whole),
+                _ => yarn_magnitude(factor, 1.0),
+            };
+            settings.set(
+                "rope.scaling.yarn_attn_factor",
+                config.get("rope.attention_factor")?.unwrap_or(derived),
+            );
+            settings.set("rope.scaling.yarn_log_multiplier", 0.1 * whole.unwrap_or(0.0));
         }
         _ => {}
     }

@@ -41,6 +41,10 @@ fn modules(files: &ModelFiles) -> Result<Vec<Module>> {
 
 pub(super) fn translate(files: &ModelFiles, settings: &mut Settings) -> Result<()> {
     let modules = modules(files)?;
+    if let Some(tokens) = scored_tokens(files, &modules)? {
+        settings.set("classifier.output_count", tokens.len() as u64);
+        settings.set("classifier.output_labels", ["yes", "no"][..tokens.len()].to_vec());
+    }
     let Some(pooling) = modules.iter().find(|module| module.is("Pooling")) else { return Ok(()) };
     let config = pooling.config(files)?;
     let flags = config.as_object().into_iter().flatten();
@@ -55,9 +59,25 @@ pub(super) fn translate(files: &ModelFiles, settings: &mut Settings) -> Result<(
     Ok(())
 }
 
-/// Adds each `Dense` module's tensors, numbered from 2 as in GGUF.
-pub(super) fn add_projections(files: &ModelFiles, weights: &mut Weights) -> Result<()> {
-    for (number, module) in (2..).zip(modules(files)?.iter().filter(|module| module.is("Dense"))) {
+/// The tokens for yes, and perhaps for no, whose logits are a generative reranker's score.
+fn scored_tokens(files: &ModelFiles, modules: &[Module]) -> Result<Option<Vec<usize>>> {
+    let Some(module) = modules.iter().find(|module| module.is("LogitScore")) else { return Ok(None) };
+    let config = module.config(files)?;
+    let token = |name: &str| config[name].as_u64().map(|token| token as usize);
+    let name = format!("true_token_id in {}", module.path);
+    let yes = token("true_token_id").ok_or(Error::Setting { name, problem: "is missing".into() })?;
+    Ok(Some([yes].into_iter().chain(token("false_token_id")).collect()))
+}
+
+/// Adds a reranker's rows, and each `Dense` module's tensors, numbered from 2 as in GGUF.
+pub(super) fn add_weights(files: &ModelFiles, weights: &mut Weights) -> Result<()> {
+    let modules = modules(files)?;
+    if let Some(tokens) = scored_tokens(files, &modules)?
+        && let Some(table) = weights.get("output.weight").or(weights.get("token_embd.weight"))
+    {
+        weights.insert("cls.output.weight", table.select_rows(tokens)?);
+    }
+    for (number, module) in (2..).zip(modules.iter().filter(|module| module.is("Dense"))) {
         // Reading the configuration first also proves that the path stays inside the folder.
         if !module.config(files)?["activation_function"]
             .as_str()

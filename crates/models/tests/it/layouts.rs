@@ -1,0 +1,105 @@
+//! The other layouts in which real files hold the same models.
+
+use chaski_formats::Tensor;
+use serde_json::json;
+
+use crate::oracle::{Expected, TOLERANCE, reference};
+use crate::support::{Parts, config, with_config};
+
+fn assert_matches(name: &str, model: impl AsRef<std::path::Path>) {
+    let distance = Expected::of_twin(name).distance(model, &reference);
+    assert!(distance <= TOLERANCE, "{name} is off by {distance}");
+}
+
+fn rows_of(stack: &Tensor, index: usize) -> Tensor {
+    let rows = stack.shape()[1];
+    stack.slice_rows(index * rows..(index + 1) * rows).unwrap()
+}
+
+#[test]
+fn early_mixtral_files_keep_each_expert_apart() {
+    let mut parts = Parts::of("mixtral");
+    for name in
+        ["blk.0", "blk.1"].iter().flat_map(|at| ["gate", "up", "down"].map(|role| format!("{at}.ffn_{role}")))
+    {
+        let stack = parts.take(&format!("{name}_exps.weight"));
+        parts
+            .tensors
+            .extend((0..4).map(|expert| rows_of(&stack, expert).renamed(format!("{name}.{expert}.weight"))));
+    }
+    assert_matches("mixtral", parts.write());
+}
+
+#[test]
+fn early_deepseek_files_keep_keys_and_values_in_one_matrix() {
+    let mut parts =
+        Parts::of("deepseek2").without("attention.key_length_mla").without("attention.value_length_mla");
+    for layer in 0..2 {
+        let [keys, values] = ["k", "v"].map(|side| parts.take(&format!("blk.{layer}.attn_{side}_b.weight")));
+        let heads =
+            (0..4).flat_map(|head| [rows_of(&keys, head).transposed().unwrap(), rows_of(&values, head)]);
+        let both = Tensor::concat_rows(&heads.collect::<Vec<_>>()).unwrap();
+        parts.tensors.push(both.renamed(format!("blk.{layer}.attn_kv_b.weight")));
+    }
+    assert_matches(
+        "deepseek2",
+        parts.with("attention.key_length", 20u32).with("attention.value_length", 16u32).write(),
+    );
+}
+
+#[test]
+fn early_files_leave_out_settings() {
+    assert_matches("gpt-oss", Parts::of("gpt-oss").without("rope.scaling.yarn_truncate").write());
+    assert_matches("deepseek3", Parts::of("deepseek3").without("expert_gating_func").write());
+    assert_matches("persimmon", Parts::of("persimmon").with("rope.dimension_count", 8u32).write());
+    let unnamed = Parts::of("llama-linear").without("rope.scaling.type").without("rope.scaling.factor");
+    assert_matches("llama-linear", unnamed.with("rope.scale_linear", 4.0f32).write());
+}
+
+#[test]
+fn queries_keys_and_values_may_be_fused() {
+    for (name, layer) in [("llama", 0), ("qwen35", 1), ("gemma4", 1)] {
+        let mut parts = Parts::of(name);
+        let matrices = ["q", "k", "v"].map(|role| parts.take(&format!("blk.{layer}.attn_{role}.weight")));
+        parts
+            .tensors
+            .push(Tensor::concat_rows(&matrices).unwrap().renamed(format!("blk.{layer}.attn_qkv.weight")));
+        assert_matches(name, parts.write());
+    }
+}
+
+#[test]
+fn a_tensor_may_have_a_scale_of_its_own() {
+    let mut parts = Parts::of("llama-linear");
+    let weight = parts.take("blk.0.attn_v.weight");
+    let quadrupled: Vec<f32> = weight.to_f32().iter().map(|weight| 4.0 * weight).collect();
+    parts.tensors.push(Tensor::from_f32(weight.name(), weight.shape(), &quadrupled));
+    parts.tensors.push(Tensor::from_f32("blk.0.attn_v.scale", &[1], &[0.25]));
+    parts.tensors.push(Tensor::from_f32("blk.0.attn_v.input_scale", &[1], &[3.0]));
+    assert_matches("llama-linear", parts.write());
+}
+
+#[test]
+fn layers_that_draft_tokens_are_left_out() {
+    let mut parts = Parts::of("qwen35").with("block_count", 4u32).with("nextn_predict_layers", 1u32);
+    parts.tensors.push(Tensor::from_f32("blk.3.nextn.enorm.weight", &[32], &[1.0; 32]));
+    assert_matches("qwen35", parts.write());
+}
+
+#[test]
+fn older_configurations_spell_rope_otherwise() {
+    let mut llama = config("llama-linear");
+    llama["rope_parameters"] = json!(null);
+    llama["rope_theta"] = json!(500);
+    llama["rope_scaling"] = json!({"type": "linear", "factor": 4});
+    assert_matches("llama-linear", with_config("llama-linear", &llama));
+
+    let mut text = config("gemma3");
+    for key in ["rope_parameters", "layer_types", "rms_norm_eps"] {
+        text.as_object_mut().unwrap().remove(key).unwrap();
+    }
+    text["rope_theta"] = json!(5000.0);
+    text["rope_local_base_freq"] = json!(100.0);
+    text["rope_scaling"] = json!({"rope_type": "linear", "factor": 2.0});
+    assert_matches("gemma3", with_config("gemma3", &json!({"model_type": "gemma3", "text_config": text})));
+}
