@@ -39,10 +39,20 @@ pub struct EmbedArgs {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum PoolingName {
+pub enum PoolingName {
     Mean,
     Cls,
     Last,
+}
+
+impl From<PoolingName> for Pooling {
+    fn from(name: PoolingName) -> Self {
+        match name {
+            PoolingName::Mean => Self::Mean,
+            PoolingName::Cls => Self::Cls,
+            PoolingName::Last => Self::Last,
+        }
+    }
 }
 
 /// The texts to work on.
@@ -86,11 +96,7 @@ pub fn for_each_result(
 
 pub fn run(args: EmbedArgs) -> Result<()> {
     let engine = args.engine.start(&args.engine.model.open(args.model.get())?)?;
-    let pooling = args.pooling.map(|name| match name {
-        PoolingName::Mean => Pooling::Mean,
-        PoolingName::Cls => Pooling::Cls,
-        PoolingName::Last => Pooling::Last,
-    });
+    let pooling = args.pooling.map(Pooling::from);
     let submit = |texts: &[String]| {
         engine.embed(EmbedRequest {
             normalize: !args.no_normalize,

@@ -9,6 +9,7 @@ mod perplexity;
 mod pull;
 mod rerank;
 mod run;
+mod serve;
 mod terminal;
 mod tokenize;
 
@@ -35,6 +36,8 @@ struct Cli {
 enum Command {
     /// Answer a prompt, or chat
     Run(run::RunArgs),
+    /// Serve models to OpenAI, Anthropic, Ollama, llama-server and TGI clients
+    Serve(serve::ServeArgs),
     /// Download a model from the Hugging Face hub and print its path
     Pull(pull::PullArgs),
     /// Print an embedding for each line of the input
@@ -52,10 +55,11 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse_from(flags::respell(Cli::command(), std::env::args_os()));
+    let cli = Cli::parse_from(flags::respell(Cli::command(), serve::as_llama_server(std::env::args_os())));
     terminal::start_logging(cli.verbose);
     let result = match cli.command {
         Command::Run(args) => run::run(args),
+        Command::Serve(args) => serve::run(args),
         Command::Pull(args) => pull::run(args),
         Command::Embed(args) => embed::run(args),
         Command::Rerank(args) => rerank::run(args),

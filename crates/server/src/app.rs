@@ -26,6 +26,7 @@ pub struct App {
     pub guard: Guard,
     pub catalog: Arc<Catalog>,
     pub defaults: Defaults,
+    pub has_page: bool,
     pub metrics: Metrics,
     pub responses: ResponseStore,
     pub phase: watch::Sender<Phase>,

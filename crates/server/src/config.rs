@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use chaski::Sampling;
+use chaski::{Pooling, Sampling};
 use serde_json::{Map, Value};
 
 /// The server's settings. The defaults admit only this machine.
@@ -14,6 +14,8 @@ pub struct Config {
     pub defaults: Defaults,
     /// How many models stay loaded.
     pub residency: Residency,
+    /// Leaves out the chat page.
+    pub without_page: bool,
 }
 
 /// Who may call the server.
@@ -38,6 +40,10 @@ pub struct Defaults {
     pub max_tokens: Option<usize>,
     /// Variables for the chat template.
     pub template_variables: Map<String, Value>,
+    /// Turns a thinking model's reasoning on or off.
+    pub reasoning: Option<bool>,
+    /// Replaces the model's way of making one embedding from its tokens.
+    pub pooling: Option<Pooling>,
     /// Lets a reply go on past the context by forgetting its start.
     pub context_shift: bool,
 }

@@ -39,17 +39,20 @@ impl Embedded {
 impl EmbedJob {
     pub async fn run(self, call: &Call) -> Result<Embedded> {
         limits::check("the number of inputs", self.inputs.len(), limits::INPUTS)?;
-        let need = if self.query.is_some() { Need::Rank } else { Need::Embed };
+        let (need, pooling) = match self.query {
+            Some(_) => (Need::Rank, Some(Pooling::Rank)),
+            None => (Need::Embed, call.app.defaults.pooling),
+        };
         let model = call.app.catalog.lease(self.model.as_deref(), need).await?;
         if self.inputs.is_empty() {
             return Ok(Embedded { model: model.card().name.clone(), embeddings: Vec::new() });
         }
         let (pending, model) =
-            off_thread(move || Ok((model.embed(self.into_request(&model)?)?, model))).await?;
+            off_thread(move || Ok((model.embed(self.into_request(&model, pooling)?)?, model))).await?;
         Ok(Embedded { embeddings: pending.await?, model: model.card().name.clone() })
     }
 
-    fn into_request(self, model: &Lease) -> Result<EmbedRequest> {
+    fn into_request(self, model: &Lease, pooling: Option<Pooling>) -> Result<EmbedRequest> {
         let encode = |parts: Vec<Part>| match (&self.query, &parts[..]) {
             (None, [Part::Text(text)]) => Ok(EmbedInput::Text(text.clone())),
             (None, parts) => Part::encode_all(parts, model).map(EmbedInput::Tokens),
@@ -59,7 +62,7 @@ impl EmbedJob {
         let inputs: Vec<_> = self.inputs.into_iter().map(encode).collect::<Result<_>>()?;
         Ok(EmbedRequest {
             normalize: !self.unnormalized,
-            pooling: self.query.is_some().then_some(Pooling::Rank),
+            pooling,
             dimensions: self.dimensions,
             truncate: self.truncate,
             ..EmbedRequest::new(inputs)

@@ -67,6 +67,7 @@ impl Server {
             guard: Guard::new(config.access, exposed.is_some()),
             catalog,
             defaults: config.defaults,
+            has_page: !config.without_page,
             metrics: Default::default(),
             responses: Default::default(),
             phase: watch::Sender::new(Phase::Loading),

@@ -55,6 +55,10 @@ pub struct EngineFlags {
     /// MiB of finished requests' cache to keep for reuse
     #[arg(long, value_name = "MIB", alias = "cram", allow_negative_numbers = true)]
     pub cache_ram: Option<Count>,
+
+    /// Only the server has a flag for this.
+    #[arg(skip)]
+    pub queue: Option<usize>,
 }
 
 impl EngineFlags {
@@ -64,6 +68,7 @@ impl EngineFlags {
             context: self.model.context(),
             parallel: self.parallel.and_then(Count::above_zero),
             batch: self.cache.batch_size.map_or(defaults.batch, NonZero::get),
+            queue: self.queue.unwrap_or(defaults.queue),
             kv: self.cache.cache_type,
             reuse_bytes: self.cache_ram.map(|mib| mib.0.unwrap_or(usize::MAX).saturating_mul(1 << 20)),
             ..defaults

@@ -126,6 +126,9 @@ impl ChatInput {
         for (name, value) in &defaults.template_variables {
             self.set_unless_given(name, value.clone());
         }
+        if let Some(on) = defaults.reasoning {
+            self.set_thinking(on);
+        }
         self.options.format = grammar;
         let prepared = template(model)?.prepare(model.tokenizer(), &self.chat, &self.options)?;
         let mut request = Request::new(prepared.ids);

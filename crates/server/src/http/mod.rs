@@ -26,7 +26,8 @@ use crate::{metrics, protocols};
 pub fn router(app: Arc<App>) -> Router {
     let mut routes = Routes::default();
     protocols::register(&mut routes);
-    page::add_to(routes.into_router())
+    let router = if app.has_page { page::add_to(routes.into_router()) } else { routes.into_router() };
+    router
         .route("/metrics", routing::get(metrics::scrape))
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use chaski::Sampling;
+use chaski::{Pooling, Sampling};
 use chaski_server::{Config, Defaults, limits};
 use serde_json::{Value, json};
 
@@ -45,6 +45,19 @@ fn the_operators_defaults_yield_to_the_request() {
         (sampling.temperature, sampling.top_k, server.script.last_request().max_tokens),
         (0.25, 3, Some(9))
     );
+}
+
+#[test]
+fn the_operator_may_choose_reasoning_and_pooling_and_leave_out_the_page() {
+    let defaults = Defaults { reasoning: Some(false), pooling: Some(Pooling::Last), ..Defaults::default() };
+    let server = Served::with_config(Config { defaults, without_page: true, ..Config::default() });
+    for (fields, is_off) in [(json!({}), true), (json!({"reasoning_effort": "high"}), false)] {
+        server.post(CHAT, with(chat("hi"), fields)).ok();
+        assert_eq!(server.script.last_prompt().ends_with("<think></think>"), is_off);
+    }
+    server.post("/v1/embeddings", json!({"input": "a"})).ok();
+    assert_eq!(server.script.last_embedding().pooling, Some(Pooling::Last));
+    assert_eq!([server.get("/").status, server.get("/page/app.js").status], [405, 404]);
 }
 
 #[test]
