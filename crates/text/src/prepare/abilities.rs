@@ -15,6 +15,8 @@ pub(crate) struct Abilities {
     pub system: bool,
     /// A system message that is not the first message, without losing the first.
     pub late_system: bool,
+    /// A system message in a chat that ends with a tool's result.
+    pub system_during_calls: bool,
     /// Two messages in a row from the user.
     pub repeated_roles: bool,
     pub tools: bool,
@@ -52,17 +54,20 @@ impl Abilities {
             let (first, late) = (Message::system(first), Message::system(late));
             shows(Chat::new([first, question.clone(), answer.clone(), late, question.clone()]))
         };
+        let results = shows_tools("f", &[calling(&["f"]), result(WORD)]);
+        let during_calls = [Message::system(WORD), question.clone(), calling(&["f"]), result("1")];
         Self {
             format: format.unwrap_or(&Hermes),
             reasoning: formats::detect_reasoning(source),
             system: shows(Chat::new([Message::system(WORD), question.clone()])),
             late_system: two_systems("Do.", WORD) && two_systems(WORD, "Do."),
+            system_during_calls: !results || shows(Chat::new(during_calls)),
             repeated_roles: shows(Chat::new([question.clone(), Message::user(WORD)])),
             tools: shows_tools(WORD, &[]),
             calls: shows_tools("f", &[calling(&[WORD]), result("1")]),
             parallel_calls: shows_tools("f", &[calling(&["f", WORD]), result("1"), result("2")]),
             reasoned_calls: shows_tools("f", &[reasoned, result("1")]),
-            results: shows_tools("f", &[calling(&["f"]), result(WORD)]),
+            results,
         }
     }
 }

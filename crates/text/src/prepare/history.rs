@@ -39,6 +39,8 @@ pub(super) fn fit(chat: &mut Chat, can: &Abilities) -> StandIns {
         }
     }
 
+    let ends_with_result = messages.last().is_some_and(|last| last.role == Role::Tool);
+    let has_system = can.system && (can.system_during_calls || !ends_with_result);
     let mut fitted: Vec<Message> = Vec::new();
     let mut rewrote_last = false;
     for mut message in mem::take(messages) {
@@ -53,7 +55,7 @@ pub(super) fn fit(chat: &mut Chat, can: &Abilities) -> StandIns {
         let (role, opens) = (message.role, fitted.iter().all(is_instruction));
         if role == Role::Tool && !can.results {
             message = Message::user(format!("<tool_response>\n{}\n</tool_response>", message.content));
-        } else if is_instruction(&message) && !(can.system && (opens || can.late_system)) {
+        } else if is_instruction(&message) && !(has_system && (opens || can.late_system)) {
             message.role = Role::User;
         }
         let rewrote = message.role != role;

@@ -6,6 +6,10 @@ use super::literal;
 use super::reader::{Reader, Step};
 use super::tool::{Tool, has_only, listed_values, type_names};
 
+/// Counting a bare string's characters makes new lexer states at each token, so longer limits are
+/// kept only for a strict tool.
+const LONGEST_COUNTED: u64 = 4096;
+
 /// Values that a grammar can have written without quotes.
 pub(super) enum Bare<'a> {
     Null,
@@ -40,8 +44,8 @@ pub(super) fn values<'a>(tool: &'a Tool, schema: &'a Value) -> Option<Vec<Bare<'
         } else if has_only(option, &["type", "minLength", "maxLength"])
             && types.iter().all(|name| ["string", "null"].contains(name))
         {
-            let length =
-                Bare::Length(option["minLength"].as_u64().unwrap_or(0), option["maxLength"].as_u64());
+            let max = option["maxLength"].as_u64().filter(|&max| tool.strict || max <= LONGEST_COUNTED);
+            let length = Bare::Length(option["minLength"].as_u64().unwrap_or(0), max);
             values.extend(allows("string").then_some(length));
             values.extend(types.contains(&"null").then_some(Bare::Null));
         } else {

@@ -77,9 +77,10 @@ pub(super) fn load(metadata: &Metadata, special_tokens: SpecialTokens) -> Result
 pub(crate) fn declared_id(metadata: &Metadata, role: &str) -> Option<u32> {
     let key = format!("tokenizer.ggml.{role}_token_id");
     let usual = match (metadata.get("tokenizer.ggml.model").ok()??, role) {
-        ("llama", "unknown") => Some(0),
+        ("llama", "unknown") => typed_unknown(metadata).or(Some(0)),
+        ("t5", "unknown") => typed_unknown(metadata).or(Some(2)),
         ("llama", "bos") | ("t5", "eos") => Some(1),
-        ("llama", "eos") | ("t5", "unknown") => Some(2),
+        ("llama", "eos") => Some(2),
         ("bert", "unknown") => Some(100),
         ("bert", "cls") => declared_id(metadata, "bos").or(Some(101)),
         ("bert", "seperator") => declared_id(metadata, "eos").or(Some(102)),
@@ -87,6 +88,12 @@ pub(crate) fn declared_id(metadata: &Metadata, role: &str) -> Option<u32> {
     };
     let tokens: &Strings = metadata.get("tokenizer.ggml.tokens").ok()??;
     metadata.get(&key).ok()?.or(usual).filter(|&id| (id as usize) < tokens.len())
+}
+
+/// XLM-RoBERTa's files mark the unknown token only by its type.
+fn typed_unknown(metadata: &Metadata) -> Option<u32> {
+    let Array::I32(types) = metadata.get::<&Array>("tokenizer.ggml.token_type").ok()?? else { return None };
+    types.iter().position(|&code| code == 2)?.try_into().ok()
 }
 
 impl<'a> Keys<'a> {

@@ -57,6 +57,24 @@ fn a_chat_that_the_template_can_show_is_not_rewritten() {
     }
 }
 
+#[test]
+fn a_system_prompt_that_is_printed_with_the_last_question_outlasts_a_call() {
+    // As Mistral Nemo's template does.
+    let source = "{# [TOOL_CALLS] #}{{ tools | tojson }}{% for m in messages if m.role != 'system' %}\
+        {{ messages[0].content if loop.last and m.role == 'user' and messages[0].role == 'system' }}\
+        {{ m.content }}{{ m.tool_calls[0].function.name if m.tool_calls }};{% endfor %}";
+    let tokenizer = marked_tokenizer();
+    let template = ChatTemplate::new(source, tokenizer.special_tokens()).unwrap();
+    let calling = Message { tool_calls: vec![call("f", json!({}))], ..Message::assistant("") };
+    let messages =
+        [Message::system("Be brief."), Message::user("Go"), calling, Message::tool("call_of_f", "1")];
+    for (length, expected) in [(2, "nullBe brief.Go;"), (4, "nullBe brief.\n\nGo;f;1;")] {
+        let chat = Chat::new(messages[..length].to_vec());
+        let prepared = template.prepare(&tokenizer, &chat, &ReplyOptions::default()).unwrap();
+        assert_eq!(tokenizer.decode(&prepared.ids), expected);
+    }
+}
+
 fn called(source: &str, argument: &str) -> Vec<u32> {
     let tokenizer = marked_tokenizer();
     let source =

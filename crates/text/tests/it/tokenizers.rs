@@ -131,6 +131,16 @@ fn a_missing_pre_tokenizer_is_inferred_from_the_architecture() {
 }
 
 #[test]
+fn an_undeclared_unknown_token_is_found_by_its_type() {
+    let mut metadata = tiny_metadata("unigram");
+    metadata.remove("tokenizer.ggml.unknown_token_id");
+    let mut types: Vec<i32> = metadata.require("tokenizer.ggml.token_type").unwrap();
+    types[0] = 2;
+    let tokenizer = from_metadata(metadata.with("tokenizer.ggml.token_type", types)).unwrap();
+    assert_eq!(controls(&tokenizer, &tokenizer.encode("the🦙", PARSE).unwrap()), "<unk>");
+}
+
+#[test]
 fn added_tokens_follow_their_flags() {
     let mut layout = json_data("tokenizers/wordpiece/tokenizer.json");
     let size = layout["model"]["vocab"].as_object().unwrap().len() as u32;

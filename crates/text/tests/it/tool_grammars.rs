@@ -176,6 +176,19 @@ fn only_a_strict_tools_schema_is_a_reason_to_refuse() {
 }
 
 #[test]
+fn a_parameter_of_any_type_takes_the_templates_own_notation() {
+    let schema =
+        json!({"type": "object", "properties": {"a": {}, "b": {"type": "object"}, "c": {"type": "array"}}});
+    let arguments = json!({"a": "x", "b": {"k": [1.5, {"on": true}], "s": "ü"}, "c": ["y", -2]});
+    for model in models() {
+        let tools = vec![tool("free", schema.clone(), true)];
+        let constraint = constraint(&model, tools, false, &choosing(ToolChoice::Required));
+        let call = written(&model, &[call("free", arguments.clone())]);
+        assert!(fits(&constraint, &model.tokenizer, &call), "{}: {call}", model.name);
+    }
+}
+
+#[test]
 fn forty_tools_with_long_strings_compile_within_the_limits() {
     let schema = |index| json!({"type": "object", "properties": {"code": {"type": "string", "maxLength": 50_000 + index}}});
     let tools: Vec<_> = (0..40).map(|index| tool(&format!("t{index}"), schema(index), true)).collect();
