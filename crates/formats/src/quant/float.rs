@@ -12,10 +12,36 @@ pub(super) const F32: Definition = float(
 );
 pub(super) const F16: Definition = float(1, 2, widen::<f16>, narrow::<f16>);
 pub(super) const BF16: Definition = float(30, 2, widen::<bf16>, narrow::<bf16>);
+pub(super) const F8_E4M3: Definition = Definition {
+    gguf_id: 43,
+    block_weights: 1,
+    block_bytes: 1,
+    storage: Storage::Float { decode: widen_e4m3 },
+    encoder: None,
+};
 
 const fn float(gguf_id: u32, bytes: usize, decode: fn(&[u8], &mut [f32]), encode: Encoder) -> Definition {
     let storage = Storage::Float { decode };
     Definition { gguf_id, block_weights: 1, block_bytes: bytes, storage, encoder: Some(encode) }
+}
+
+/// The number that a byte stands for in OCP's E4M3, which has no infinities.
+#[inline]
+pub(super) fn e4m3(byte: u8) -> f32 {
+    let bits = u32::from(byte & 0x7f);
+    let magnitude = match bits {
+        0..8 => bits as f32 / 512.0,
+        0x7f => f32::NAN,
+        // The exponent's bias goes from 7 to 127.
+        _ => f32::from_bits((bits << 20) + (120 << 23)),
+    };
+    f32::from_bits(magnitude.to_bits() | u32::from(byte & 0x80) << 24)
+}
+
+fn widen_e4m3(bytes: &[u8], weights: &mut [f32]) {
+    for (weight, &byte) in weights.iter_mut().zip(bytes) {
+        *weight = e4m3(byte);
+    }
 }
 
 /// Stored bytes may be unaligned, so they pass through a buffer of this many numbers.

@@ -2,49 +2,58 @@
 
 use half::f16;
 
-use super::block::{field, half_at, split_nibbles};
-use super::{Block, Coding, Definition, Storage};
+use super::bits::{field, half_at, split_planes, spread};
+use super::{Block, Coding, Definition};
 
-pub(super) const Q8_0: Definition = Definition {
-    gguf_id: 8,
-    block_weights: 32,
-    block_bytes: 34,
-    storage: Storage::Coded(Coding { group: 32, center: 128, split: split_q8_0 }),
-    encoder: Some(encode_q8_0),
-};
+pub(super) const Q8_0: Definition = legacy(8, 34, 128, split_q8_0).with_encoder(encode_q8_0);
+pub(super) const Q4_0: Definition = legacy(2, 18, 8, split_q4_0).with_encoder(encode_q4_0);
+pub(super) const Q4_1: Definition = legacy(3, 20, 0, split_q4_1);
+pub(super) const Q5_0: Definition = legacy(6, 22, 16, split_q5_0);
+pub(super) const Q5_1: Definition = legacy(7, 24, 0, split_q5_1);
 
-pub(super) const Q4_0: Definition = Definition {
-    gguf_id: 2,
-    block_weights: 32,
-    block_bytes: 18,
-    storage: Storage::Coded(Coding { group: 32, center: 8, split: split_q4_0 }),
-    encoder: Some(encode_q4_0),
-};
-
-pub(super) const Q5_0: Definition = Definition {
-    gguf_id: 6,
-    block_weights: 32,
-    block_bytes: 22,
-    storage: Storage::Coded(Coding { group: 32, center: 16, split: split_q5_0 }),
-    encoder: None,
-};
+const fn legacy(gguf_id: u32, block_bytes: usize, center: u8, split: fn(&[u8], &mut Block)) -> Definition {
+    Definition::coded(gguf_id, 32, block_bytes, Coding::linear(32, center, split))
+}
 
 fn split_q8_0(bytes: &[u8], block: &mut Block) {
     block.scale = half_at(bytes, 0);
     block.codes[..32].copy_from_slice(&field::<32>(bytes, 2).map(|signed| signed ^ 128));
 }
 
-fn split_q4_0(bytes: &[u8], block: &mut Block) {
+pub(super) fn split_q4_0(bytes: &[u8], block: &mut Block) {
     block.scale = half_at(bytes, 0);
-    split_nibbles::<16>(field(bytes, 2), &mut block.codes);
+    split_planes::<4, 16>(field(bytes, 2), &mut block.codes);
+}
+
+fn split_q4_1(bytes: &[u8], block: &mut Block) {
+    split_scale_and_offset(bytes, block);
+    split_planes::<4, 16>(field(bytes, 4), &mut block.codes);
 }
 
 fn split_q5_0(bytes: &[u8], block: &mut Block) {
     block.scale = half_at(bytes, 0);
-    split_nibbles::<16>(field(bytes, 6), &mut block.codes);
-    let fifth_bits = u32::from_le_bytes(*field(bytes, 2));
-    for (index, code) in block.codes[..32].iter_mut().enumerate() {
-        *code |= ((fifth_bits >> index) as u8 & 1) << 4;
+    split_five_bits(field(bytes, 2), block);
+}
+
+fn split_q5_1(bytes: &[u8], block: &mut Block) {
+    split_scale_and_offset(bytes, block);
+    split_five_bits(field(bytes, 4), block);
+}
+
+/// These types add their offset, where the common form subtracts.
+#[inline(always)]
+fn split_scale_and_offset(bytes: &[u8], block: &mut Block) {
+    block.scale = half_at(bytes, 0);
+    block.min_scale = -half_at(bytes, 2);
+    block.group_mins[0] = 1;
+}
+
+/// Four bytes of fifth bits, then the nibbles.
+#[inline(always)]
+fn split_five_bits(bytes: &[u8; 20], block: &mut Block) {
+    split_planes::<4, 16>(field(bytes, 4), &mut block.codes);
+    for (codes, &fifths) in block.codes[..32].as_chunks_mut::<8>().0.iter_mut().zip(bytes) {
+        *codes = (u64::from_le_bytes(*codes) | spread::<1>(fifths.into()) << 4).to_le_bytes();
     }
 }
 

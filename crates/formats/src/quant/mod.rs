@@ -3,14 +3,18 @@
 //! A quantised type is defined by one function that splits a stored block into a [`Block`].
 //! Decoding and every back end's packing read that common form, never the stored bytes.
 
+mod bits;
 mod block;
+mod codebook;
 mod float;
 mod k_quants;
 mod legacy;
+mod nonlinear;
+mod ternary;
 
 use std::{fmt, str::FromStr};
 
-pub use block::{Block, Coding};
+pub use block::{Block, Codebook, Coding, Levels, Scaling};
 
 /// Writes whole blocks of a type from the numbers that they should stand for.
 pub type Encoder = fn(&[f32], &mut [u8]);
@@ -21,6 +25,16 @@ struct Definition {
     block_bytes: usize,
     storage: Storage,
     encoder: Option<Encoder>,
+}
+
+impl Definition {
+    const fn coded(gguf_id: u32, block_weights: usize, block_bytes: usize, coding: Coding) -> Self {
+        Self { gguf_id, block_weights, block_bytes, storage: Storage::Coded(coding), encoder: None }
+    }
+
+    const fn with_encoder(self, encoder: Encoder) -> Self {
+        Self { encoder: Some(encoder), ..self }
+    }
 }
 
 enum Storage {
@@ -76,6 +90,46 @@ weight_types! {
     Q5_K = k_quants::Q5_K,
     /// 6 bits, with an 8-bit scale for each 16 of 256 weights.
     Q6_K = k_quants::Q6_K,
+    /// 4 bits, with a scale and an offset for each 32 weights.
+    Q4_1 = legacy::Q4_1,
+    /// 5 bits, with a scale and an offset for each 32 weights.
+    Q5_1 = legacy::Q5_1,
+    /// 2 bits, with a 4-bit scale and minimum for each 16 of 256 weights.
+    Q2_K = k_quants::Q2_K,
+    /// 3 bits, with a 6-bit scale for each 16 of 256 weights.
+    Q3_K = k_quants::Q3_K,
+    /// 16 uneven levels, with a scale for each 32 weights.
+    IQ4_NL = nonlinear::IQ4_NL,
+    /// 16 uneven levels, with a 6-bit scale for each 32 of 256 weights.
+    IQ4_XS = nonlinear::IQ4_XS,
+    /// One of 512 runs of 4 magnitudes, and their signs.
+    IQ3_S = codebook::IQ3_S,
+    /// One of 256 runs of 4 magnitudes, and 7 signs for each 8 weights.
+    IQ3_XXS = codebook::IQ3_XXS,
+    /// One of 1024 runs of 8 magnitudes, and their signs.
+    IQ2_S = codebook::IQ2_S,
+    /// One of 512 runs of 8 magnitudes, and 7 of their signs.
+    IQ2_XS = codebook::IQ2_XS,
+    /// One of 256 runs of 8 magnitudes, and 7 of their signs.
+    IQ2_XXS = codebook::IQ2_XXS,
+    /// One of 2048 runs of 8 ternary weights, with a scale and a shift for each 32.
+    IQ1_S = codebook::IQ1_S,
+    /// One of 2048 runs of 8 ternary weights and its shift, with a scale for each 16.
+    IQ1_M = codebook::IQ1_M,
+    /// Ternary weights, five to a byte.
+    TQ1_0 = ternary::TQ1_0,
+    /// Ternary weights, four to a byte.
+    TQ2_0 = ternary::TQ2_0,
+    /// A sign, with a scale for each 128 weights.
+    Q1_0 = ternary::Q1_0,
+    /// 2 bits, with a scale for each 64 weights.
+    Q2_0 = ternary::Q2_0,
+    /// 4-bit floats, with a power of two for each 32 weights.
+    MXFP4 = nonlinear::MXFP4,
+    /// 4-bit floats, with an 8-bit float for each 16 weights.
+    NVFP4 = nonlinear::NVFP4,
+    /// 8-bit floats with four bits of exponent.
+    F8_E4M3 = float::F8_E4M3,
 }
 
 impl WeightType {
