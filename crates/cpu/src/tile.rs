@@ -7,7 +7,7 @@ use std::slice;
 use half::{bf16, f16};
 
 use crate::memory::LINE;
-use crate::simd::Simd;
+use crate::simd::{Simd, math};
 
 /// The most vectors in a row of a tile.
 pub const TILE_VECTORS: usize = 4;
@@ -30,6 +30,23 @@ macro_rules! element {
     )*};
 }
 element!(f32: load, f16: load_f16, bf16: load_bf16);
+
+/// An 8-bit float, with four bits of exponent and three of mantissa.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
+pub struct E4m3(i8);
+
+impl Element for E4m3 {
+    #[inline(always)]
+    fn load<I: Simd>(simd: I, from: &[Self]) -> I::Float {
+        let bytes = simd.load_i8(bytemuck::cast_slice(from));
+        // Adding 1 changes the sign only of the two bytes that stand for NaN.
+        let next = simd.add_int(simd.and(bytes, simd.splat_int(0x7f)), simd.splat_int(1));
+        let (nan, sign) =
+            (simd.shr_signed(simd.shl(next, 24), 31), simd.and(bytes, simd.splat_int(i32::MIN)));
+        simd.with_bits(simd.or(simd.bits(math::e4m3_size(simd, bytes)), simd.or(sign, nan)))
+    }
+}
 
 /// The sizes of a [`FloatProduct`], with strides counted in elements.
 #[derive(Clone, Copy)]

@@ -1,6 +1,6 @@
 //! Addressing within one block of a quantised panel.
 //!
-//! A row's block is a list of fields, each of 2 or 4 bytes at some offset. The panel stores each
+//! A row's block is a list of fields, each of 1, 2 or 4 bytes at some offset. The panel stores each
 //! field for all of its rows before the next field, so one load fetches it for a vector of rows.
 
 use std::slice;
@@ -60,6 +60,11 @@ impl<'a, I: Simd> VectorFields<'a, I> {
     #[inline(always)]
     pub fn word(self, offset: usize) -> I::Int {
         self.simd.load_int(self.field(offset))
+    }
+
+    #[inline(always)]
+    pub fn byte(self, offset: usize) -> I::Int {
+        self.simd.load_i8(self.field(offset))
     }
 
     #[inline(always)]

@@ -2,8 +2,6 @@
 
 use std::marker::PhantomData;
 
-use chaski_formats::WeightType;
-
 use super::{Batch, Layout};
 use crate::Isa;
 use crate::isa::with_simd;
@@ -35,7 +33,7 @@ impl<E: Element> Layout for Floats<E> {
         columns + ROW_PADDING
     }
 
-    fn pack(&self, isa: Isa, _: WeightType, stored: &[u8], columns: usize, panel: &mut [u8]) {
+    fn pack(&self, isa: Isa, stored: &[u8], columns: usize, panel: &mut [u8]) {
         with_simd!(isa, |simd| transpose::<E>(stored, columns, TILE_VECTORS * simd.lanes(), panel));
     }
 

@@ -4,41 +4,78 @@
 //! interleaved, so that each vector lane works on one row and no sum ever crosses lanes. Packing
 //! loses nothing and keeps the file's size.
 
+mod codebook;
 mod codes;
 mod fields;
 mod float;
+mod format;
 mod operand;
 mod pairing;
 mod quantised;
 mod scales;
+mod sweep;
 
 use std::ops::Range;
 
 use chaski_formats::{Tensor, WeightType};
 use half::{bf16, f16};
 
-use self::codes::Planes;
+use self::codebook::Indexes;
+use self::codes::{Planes, Trits};
 use self::float::Floats;
+use self::format::Packed;
 use self::quantised::Quantised;
-use self::scales::{ByteScales, HalfScale, SixBitScales};
+use self::scales::{ByteScales, ExponentScale, Fp8Scales, HalfScale, NibbleScales, OddScales, SixBitScales};
 use crate::Isa;
 use crate::memory::{View, with_scratch};
+use crate::tile::E4m3;
 
 /// The most rows of input that one sweep of a panel serves. Their sums must stay in the L1 cache.
 pub const BATCH_ROWS: usize = 64;
 
 /// How each weight type is packed.
 pub fn layout_of(weight_type: WeightType) -> &'static dyn Layout {
-    match weight_type {
-        WeightType::F32 => &Floats::<f32>::LAYOUT,
-        WeightType::F16 => &Floats::<f16>::LAYOUT,
-        WeightType::BF16 => &Floats::<bf16>::LAYOUT,
-        WeightType::Q8_0 => &Quantised::<Planes<8, 128>, HalfScale>::LAYOUT,
-        WeightType::Q4_0 => &Quantised::<Planes<4, 8>, HalfScale>::LAYOUT,
-        WeightType::Q5_0 => &Quantised::<Planes<5, 16>, HalfScale>::LAYOUT,
-        WeightType::Q4_K => &Quantised::<Planes<4, 0>, SixBitScales>::LAYOUT,
-        WeightType::Q5_K => &Quantised::<Planes<5, 0>, SixBitScales>::LAYOUT,
-        WeightType::Q6_K => &Quantised::<Planes<6, 32>, ByteScales>::LAYOUT,
+    macro_rules! layouts {
+        ($($float:ident: $element:ty;)* , $($quantised:ident: $codes:ty, $scales:ty;)*) => {
+            match weight_type {
+                $(WeightType::$float => &Floats::<$element>::LAYOUT,)*
+                $(WeightType::$quantised => {
+                    &Quantised::<Packed<{ WeightType::$quantised as usize }, $codes, $scales>>::LAYOUT
+                })*
+            }
+        };
+    }
+    layouts! {
+        F32: f32;
+        F16: f16;
+        BF16: bf16;
+        F8_E4M3: E4m3;
+        ,
+        Q8_0: Planes<8>, HalfScale;
+        Q4_0: Planes<4>, HalfScale;
+        Q4_1: Planes<4>, HalfScale<true>;
+        Q5_0: Planes<5>, HalfScale;
+        Q5_1: Planes<5>, HalfScale<true>;
+        Q1_0: Planes<1>, HalfScale;
+        Q2_0: Planes<2>, HalfScale;
+        Q2_K: Planes<2>, NibbleScales;
+        Q3_K: Planes<3>, ByteScales<16>;
+        Q4_K: Planes<4>, SixBitScales;
+        Q5_K: Planes<5>, SixBitScales;
+        Q6_K: Planes<6>, ByteScales<16>;
+        IQ4_NL: Planes<4>, HalfScale;
+        IQ4_XS: Planes<4>, ByteScales<8>;
+        IQ3_S: Indexes<9, 4, true>, OddScales<8>;
+        IQ3_XXS: Indexes<8, 4, true>, OddScales<8>;
+        IQ2_S: Indexes<10, 8, true>, OddScales<16>;
+        IQ2_XS: Indexes<9, 8, true>, OddScales<16>;
+        IQ2_XXS: Indexes<8, 8, true>, OddScales<8>;
+        IQ1_S: Indexes<11, 8, false>, OddScales<8>;
+        IQ1_M: Indexes<11, 8, false>, OddScales<16>;
+        TQ1_0: Trits, HalfScale;
+        TQ2_0: Planes<2>, HalfScale;
+        MXFP4: Planes<4>, ExponentScale;
+        NVFP4: Planes<4>, Fp8Scales;
     }
 }
 
@@ -62,7 +99,7 @@ pub trait Layout: Sync {
     fn operand_words(&self, columns: usize) -> usize;
 
     /// Packs up to a panel of stored rows.
-    fn pack(&self, isa: Isa, weight_type: WeightType, stored: &[u8], columns: usize, panel: &mut [u8]);
+    fn pack(&self, isa: Isa, stored: &[u8], columns: usize, panel: &mut [u8]);
 
     /// Decodes one row of a panel.
     fn read_row(&self, isa: Isa, panel: &[u8], row: usize, weights: &mut [f32]);
@@ -126,7 +163,7 @@ impl Matrix {
 
     fn pack_panel(&self, index: usize, panel: &mut [u8]) {
         let stored = self.tensor.row_bytes(self.rows_of(index..index + 1));
-        self.layout.pack(self.isa, self.tensor.weight_type(), &stored, self.columns, panel);
+        self.layout.pack(self.isa, &stored, self.columns, panel);
     }
 
     fn packed_panel(&self, index: usize) -> Option<&[u8]> {

@@ -136,6 +136,8 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(unsigned, signed), _mm256_set1_epi16(1)))
         };
         fn dot_halves(sum: I, a: I, b: I) -> I = _mm256_add_epi32(sum, _mm256_madd_epi16(a, b));
+        fn look_up_bytes(table: &[u8; 16], indexes: I) -> I =
+            _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast())), indexes);
     }
 
     #[inline(always)]

@@ -92,5 +92,30 @@ impl Simd for Avx512 {
         fn add_bytes(a: I, b: I) -> I = _mm512_add_epi8(a, b);
         fn dot_bytes(sum: I, unsigned: I, signed: I) -> I = _mm512_dpbusd_epi32(sum, unsigned, signed);
         fn dot_halves(sum: I, a: I, b: I) -> I = _mm512_dpwssd_epi32(sum, a, b);
+        fn look_up_bytes(table: &[u8; 16], indexes: I) -> I =
+            _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table.as_ptr().cast())), indexes);
+        // One permutation reads 64 entries. Even 32 of them take less time than a gather.
+        fn look_up_halves(table: &[u16], indexes: [I; 2]) -> [I; 2] = {
+            let mut found = indexes;
+            for (page, entries) in table.as_chunks::<256>().0.iter().enumerate() {
+                for vector in 0..2 {
+                    let (index, mut quarters) = (indexes[vector], [indexes[vector]; 4]);
+                    for quarter in 0..4 {
+                        let pair = entries[64 * quarter..].as_ptr().cast::<I>();
+                        quarters[quarter] =
+                            _mm512_permutex2var_epi16(_mm512_loadu_si512(pair), index, _mm512_loadu_si512(pair.add(1)));
+                    }
+                    let odd = _mm512_test_epi16_mask(index, _mm512_set1_epi16(64));
+                    let entry = _mm512_mask_blend_epi16(
+                        _mm512_test_epi16_mask(index, _mm512_set1_epi16(128)),
+                        _mm512_mask_blend_epi16(odd, quarters[0], quarters[1]),
+                        _mm512_mask_blend_epi16(odd, quarters[2], quarters[3]),
+                    );
+                    let reached = _mm512_cmpge_epu16_mask(index, _mm512_set1_epi16(256 * page as i16));
+                    found[vector] = _mm512_mask_blend_epi16(reached, found[vector], entry);
+                }
+            }
+            found
+        };
     }
 }

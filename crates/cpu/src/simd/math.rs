@@ -114,6 +114,15 @@ pub fn activate<I: Simd>(simd: I, function: Activation, x: I::Float) -> I::Float
     }
 }
 
+/// The size of the E4M3 number in each lane's low byte, taking its NaN for one more number.
+#[inline(always)]
+pub fn e4m3_size<I: Simd>(simd: I, bytes: I::Int) -> I::Float {
+    let moved = simd.shl(simd.and(bytes, simd.splat_int(0x7f)), 20);
+    let normal = simd.with_bits(simd.add_int(moved, simd.splat_int((127 - 7) << 23)));
+    // The second is the smaller only for subnormals.
+    simd.min(normal, simd.mul_add(normal, simd.splat(2.0), simd.splat(-1.0 / 64.0)))
+}
+
 /// Rounds whole vectors to integers within `±peak`, and returns what 1 stands for. A NaN among
 /// them makes that NaN, so that it is never lost.
 #[inline(always)]

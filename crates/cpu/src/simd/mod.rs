@@ -119,6 +119,24 @@ pub trait Simd: Copy + Send + Sync {
     /// Adds to each lane of `sum` the two products of its signed 16-bit halves.
     fn dot_halves(self, sum: Self::Int, a: Self::Int, b: Self::Int) -> Self::Int;
 
+    /// Replaces each byte, which is below 16, with that entry of `table`.
+    fn look_up_bytes(self, table: &[u8; 16], indexes: Self::Int) -> Self::Int;
+
+    /// Replaces each 16-bit half with that entry of `table`, whose length is a power of two from
+    /// 256 up. Two vectors go together so as to share the loads of the table.
+    #[inline(always)]
+    fn look_up_halves(self, table: &[u16], mut indexes: [Self::Int; 2]) -> [Self::Int; 2] {
+        for vector in 0..2 {
+            let mut lanes = [0; MAX_LANES];
+            self.store_int(indexes[vector], &mut lanes);
+            for half in bytemuck::cast_slice_mut::<i32, u16>(&mut lanes[..Self::LANES]) {
+                *half = table[usize::from(*half) % table.len()];
+            }
+            indexes[vector] = self.load_int(&lanes);
+        }
+        indexes
+    }
+
     /// What [`Self::dot`] starts from so as to centre the weights at no cost.
     #[inline(always)]
     fn start(self, levels: Levels, activations: &[i8]) -> i32 {

@@ -124,6 +124,8 @@ impl Simd for Neon {
         fn add_bytes(a: I, b: I) -> I =
             vreinterpretq_s32_s8(vaddq_s8(vreinterpretq_s8_s32(a), vreinterpretq_s8_s32(b)));
         fn dot_bytes(sum: I, unsigned: I, signed: I) -> I = sdot(sum, unsigned, signed);
+        fn look_up_bytes(table: &[u8; 16], indexes: I) -> I =
+            vreinterpretq_s32_u8(vqtbl1q_u8(vld1q_u8(table.as_ptr()), vreinterpretq_u8_s32(indexes)));
         fn dot_halves(sum: I, a: I, b: I) -> I = {
             let (a, b) = (vreinterpretq_s16_s32(a), vreinterpretq_s16_s32(b));
             vaddq_s32(sum, vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b)))

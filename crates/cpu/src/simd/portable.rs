@@ -74,6 +74,8 @@ impl Simd for Portable {
             let product = |at: u32| (unsigned[i] >> at & 255) * i32::from((signed[i] >> at) as i8);
             sum[i].wrapping_add(product(0) + product(8) + product(16) + product(24))
         };
+        fn look_up_bytes(table: &[u8; 16], indexes: I) -> I =
+            |i| i32::from_le_bytes(indexes[i].to_le_bytes().map(|index| table[usize::from(index % 16)]));
         fn dot_halves(sum: I, a: I, b: I) -> I = |i| {
             let product = |at: u32| i32::from((a[i] >> at) as i16) * i32::from((b[i] >> at) as i16);
             sum[i].wrapping_add(product(0)).wrapping_add(product(16))

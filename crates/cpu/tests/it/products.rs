@@ -104,7 +104,7 @@ fn the_largest_codes_do_not_overflow() {
 fn outlier_channels_cost_only_the_rounding_of_their_own_block() {
     for &kind in WeightType::ALL {
         for outlier in [1.0, 60.0, 100_000.0] {
-            let (mut random, rows, columns, tokens) = (Random(7), 64, 1024, 9);
+            let (mut random, rows, columns, tokens) = (Random(7), 32, 768, 48);
             let tensor = random.tensor(kind, rows, columns, 1.0);
             let mut inputs = random.numbers(tokens * columns, 1.0);
             inputs.chunks_mut(columns).for_each(|row| row[333] = outlier);
