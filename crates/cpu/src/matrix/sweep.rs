@@ -31,12 +31,13 @@ pub fn multiply<I: Simd, F: Format>(
         sums.fill(0);
     }
     // The constant keeps the paired kernel from being compiled where it cannot run.
-    if const { Operand::<F>::can_pair::<I>() } {
-        if Operand::<F>::is_paired::<I>(isa, results.len() / panel_rows::<I>()) {
-            return sweep::<I, F, true>(simd, panel, batch, results, sums);
-        }
+    if const { Operand::<F>::can_pair::<I>() }
+        && Operand::<F>::is_paired::<I>(isa, results.len() / panel_rows::<I>())
+    {
+        sweep::<I, F, true>(simd, panel, batch, results, sums);
+    } else {
+        sweep::<I, F, false>(simd, panel, batch, results, sums);
     }
-    sweep::<I, F, false>(simd, panel, batch, results, sums);
 }
 
 #[inline(always)]
