@@ -2,7 +2,7 @@
 
 use half::f16;
 
-use super::float::e4m3;
+use super::float::e4m3_magnitude;
 
 /// One block as small integers and scales. Weight `i` of group `g` is
 /// `coding.step(block, g) * coding.level(codes[i]) - min_scale * group_mins[g]`.
@@ -123,7 +123,7 @@ impl Coding {
                 (Scaling::Exponent, subnormal @ 0..2) => f32::from_bits(1 << (21 + subnormal)),
                 (Scaling::Exponent, exponent) => f32::from_bits(u32::from(exponent - 1) << 23),
                 (Scaling::Fp8, 0x7f) => 0.0,
-                (Scaling::Fp8, byte) => e4m3(byte & 0x7f) / 2.0,
+                (Scaling::Fp8, byte) => e4m3_magnitude(byte) / 2.0,
             }
     }
 

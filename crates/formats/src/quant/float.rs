@@ -25,22 +25,21 @@ const fn float(gguf_id: u32, bytes: usize, decode: fn(&[u8], &mut [f32]), encode
     Definition { gguf_id, block_weights: 1, block_bytes: bytes, storage, encoder: Some(encode) }
 }
 
-/// The number that a byte stands for in OCP's E4M3, which has no infinities.
+/// The number that the low seven bits of an E4M3 byte spell, were none of them NaN.
 #[inline]
-pub(super) fn e4m3(byte: u8) -> f32 {
-    let bits = u32::from(byte & 0x7f);
-    let magnitude = match bits {
-        0..8 => bits as f32 / 512.0,
-        0x7f => f32::NAN,
+pub(super) fn e4m3_magnitude(byte: u8) -> f32 {
+    match u32::from(byte & 0x7f) {
+        subnormal @ 0..8 => subnormal as f32 / 512.0,
         // The exponent's bias goes from 7 to 127.
-        _ => f32::from_bits((bits << 20) + (120 << 23)),
-    };
-    f32::from_bits(magnitude.to_bits() | u32::from(byte & 0x80) << 24)
+        bits => f32::from_bits((bits << 20) + (120 << 23)),
+    }
 }
 
+/// OCP's E4M3 has a NaN of each sign, and no infinities.
 fn widen_e4m3(bytes: &[u8], weights: &mut [f32]) {
     for (weight, &byte) in weights.iter_mut().zip(bytes) {
-        *weight = e4m3(byte);
+        let magnitude = if byte & 0x7f == 0x7f { f32::NAN } else { e4m3_magnitude(byte) };
+        *weight = f32::from_bits(magnitude.to_bits() | u32::from(byte & 0x80) << 24);
     }
 }
 
