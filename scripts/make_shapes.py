@@ -11,14 +11,14 @@ import string
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import gguf
 import numpy as np
 import numpy.typing as npt
 
-Type = gguf.GGMLQuantizationType
-Array = npt.NDArray[Any]
+Type: TypeAlias = gguf.GGMLQuantizationType
+Array: TypeAlias = npt.NDArray[Any]
 # A matrix is drawn from this many different blocks.
 DISTINCT_BLOCKS = 4096
 TEMPLATE = (

@@ -19,7 +19,7 @@ def main() -> None:
     llama_cpp = arguments.llama_cpp.resolve()
     # The converter and its version of the gguf package are importable only from the checkout.
     sys.path[1:1] = [str(llama_cpp), str(llama_cpp / "gguf-py")]
-    from twins import catalogue, gguf_only, twin
+    from twins import catalogue, gguf_only, heads, twin
 
     for name in arguments.names or [*catalogue.TWINS, *gguf_only.TWINS]:
         print(name, flush=True)
@@ -29,6 +29,8 @@ def main() -> None:
             twin.write(catalogue.TWINS[name], OUT / name)
         else:
             gguf_only.write(gguf_only.TWINS[name], OUT / name, llama_cpp)
+        if name in heads.TWINS:
+            heads.write(name, OUT / name, llama_cpp)
 
 
 if __name__ == "__main__":

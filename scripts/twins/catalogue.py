@@ -22,16 +22,16 @@ VISION |= {"out_hidden_size": 32, "num_position_embeddings": 4, "deepstack_visua
 WINDOW, FULL, RECURRENT = "sliding_attention", "full_attention", "linear_attention"
 
 
-def rope(kind: str = "default", base: float = 500.0, **more: object) -> Settings:
+def rope(kind: str = "default", base: float = 500.0, **more: Any) -> Settings:
     return {"rope_parameters": {"rope_type": kind, "rope_theta": base, **more}}
 
 
-def yarn(**more: object) -> Settings:
+def yarn(**more: Any) -> Settings:
     return rope("yarn", factor=32.0, original_max_position_embeddings=64, **more)
 
 
 def phi3(original_context: int) -> Twin:
-    factors = {"long_factor": [1.5, 4.0, 9.0], "short_factor": [1.0, 1.3, 1.9]}
+    factors: Settings = {"long_factor": [1.5, 4.0, 9.0], "short_factor": [1.0, 1.3, 1.9]}
     scaling = rope("longrope", partial_rotary_factor=0.75, **factors)
     more = {"original_max_position_embeddings": original_context, "sliding_window": 40}
     return Twin("Phi3ForCausalLM", GROUPED | scaling | more)
@@ -53,6 +53,8 @@ QWEN35: Settings = GROUPED | {
     "linear_value_head_dim": 16,
     **sections(2, 1, 1, partial_rotary_factor=0.25),
 }
+# llama.cpp, the oracle for heads, needs the delta rule's keys and values to have one width.
+HEADED: Settings = {"num_hidden_layers": 2, "layer_types": [RECURRENT, FULL], "linear_value_head_dim": 8}
 
 
 def gemma_ropes(full: Settings) -> Settings:
@@ -191,6 +193,10 @@ TWINS = {
         QWEN35
         | EXPERTS
         | {"num_hidden_layers": 2, "layer_types": [RECURRENT, FULL], "shared_expert_intermediate_size": 16},
+    ),
+    "qwen35-mtp": Twin("Qwen3_5ForCausalLM", QWEN35 | HEADED),
+    "qwen35moe-mtp": Twin(
+        "Qwen3_5MoeForCausalLM", QWEN35 | HEADED | EXPERTS | {"shared_expert_intermediate_size": 16}
     ),
     "gemma3": Twin("Gemma3ForCausalLM", GEMMA3),
     "gemma-embedding": Twin(

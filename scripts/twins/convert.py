@@ -23,13 +23,12 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_text(encoding="utf-8"))
 
 
-def with_llama_cpp(folder: Path, out: Path) -> None:
+def with_llama_cpp(folder: Path, out: Path, file_type: gguf.LlamaFileType | None = None) -> None:
     config = read_json(folder / "config.json")
     converter = get_model_class(config["architectures"][0])
-    converter.no_mtp = True
-    file_type = (
-        gguf.LlamaFileType.MOSTLY_BF16 if config["dtype"] == "bfloat16" else gguf.LlamaFileType.MOSTLY_F16
-    )
+    converter.no_mtp = "mtp_num_hidden_layers" not in config
+    if file_type is None:
+        file_type = gguf.LlamaFileType["MOSTLY_BF16" if config["dtype"] == "bfloat16" else "MOSTLY_F16"]
     model = converter(
         folder,
         file_type,

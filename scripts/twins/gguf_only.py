@@ -1,6 +1,5 @@
 """Twins of the architectures that transformers lacks. llama.cpp is their oracle."""
 
-import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import convert, expected, vocabularies
+from . import convert, expected, peer, vocabularies
 from .twin import random_like
 
 HEADS = 4
-# llama.cpp looks GELU up in a table of half floats, so it is that much less exact where a model has one.
-ROUNDED_GELU = {"oracle_error": 0.002}
 
 
 @dataclass(frozen=True)
@@ -84,20 +81,6 @@ def settings(twin: GgufTwin) -> dict[str, Any]:
     }
 
 
-def llama_cpp_logits(llama_cpp: Path, model: Path, tokens: list[int]) -> torch.Tensor:
-    program, libraries = model.with_name("logits"), llama_cpp / "build/bin"
-    headers = [f"-I{llama_cpp}/include", f"-I{llama_cpp}/ggml/include"]
-    linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama"]
-    subprocess.run(
-        ["cc", "-w", str(Path(__file__).with_name("logits.c")), "-o", str(program), *headers, *linking],
-        check=True,
-    )
-    run = subprocess.run([str(program), str(model), *map(str, tokens)], capture_output=True, check=False)
-    if run.returncode:
-        raise RuntimeError(run.stderr.decode(errors="replace"))
-    return torch.frombuffer(bytearray(run.stdout), dtype=torch.float32).view(len(tokens), -1)
-
-
 def write(twin: GgufTwin, out: Path, llama_cpp: Path) -> None:
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as name:
@@ -108,10 +91,11 @@ def write(twin: GgufTwin, out: Path, llama_cpp: Path) -> None:
             weights = random_like(name, torch.full(shape, float(name.endswith("norm.weight"))))
             tensors[name] = (weights * (4 if name == "token_embd.weight" else 1)).half().numpy()
         convert.write_gguf(out / "model.gguf", twin.architecture, settings(twin), tensors, scratch)
-        # llama.cpp rounds activations to its weights' type, so it gets the same numbers as floats.
         wide = {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
         convert.write_gguf(scratch / "wide.gguf", twin.architecture, settings(twin), wide, scratch)
         tokens = tokenizer(expected.TEXT).input_ids
-        likeliest = expected.likeliest(llama_cpp_logits(llama_cpp, scratch / "wide.gguf", tokens))
+        likeliest = expected.likeliest(
+            peer.logits(llama_cpp, "logits", [scratch / "wide.gguf"], tokens, len(tokens))
+        )
     record = {"text": expected.TEXT, "tokens": tokens, "likeliest": likeliest}
-    expected.write_json(out / "expected.json", record | ({} if twin.gated else ROUNDED_GELU))
+    expected.write_json(out / "expected.json", record | ({} if twin.gated else peer.ROUNDED_GELU))

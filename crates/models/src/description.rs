@@ -70,6 +70,7 @@ pub struct Description {
 
 impl Description {
     pub(crate) fn read(source: &Source) -> Result<Self> {
+        crate::head::check_is_model(source)?;
         let settings = &source.settings;
         let kind = match (source.architecture.kind, settings.get("attention.causal")?) {
             (Kind::Decoder, Some(false)) => Kind::Encoder,
@@ -80,8 +81,8 @@ impl Description {
             // Such a reranker has one score: the log-odds of its answer being yes.
             labels.pop();
         }
-        let draft_layers = settings.optional_count("nextn_predict_layers")?.unwrap_or(0);
-        let layers = settings.count("block_count")?.saturating_sub(draft_layers);
+        let head_layers = settings.optional_count("nextn_predict_layers")?.unwrap_or(0);
+        let layers = settings.count("block_count")?.saturating_sub(head_layers);
         if layers == 0 {
             return Err(settings.fault("nextn_predict_layers", "leaves the model no layers"));
         }

@@ -7,6 +7,7 @@ mod architectures;
 mod description;
 mod error;
 mod grouping;
+mod head;
 mod layers;
 mod source;
 
@@ -15,7 +16,9 @@ use chaski_program::Program;
 
 pub use description::{Description, Kind, Pooling, SamplingDefaults};
 pub use error::{Error, Result};
+pub use head::has_head;
 
+use head::Head;
 use layers::Net;
 use source::Source;
 
@@ -40,12 +43,28 @@ pub fn describe(files: &ModelFiles) -> Result<Description> {
 
 /// A model's program. Of its weights, only vectors such as norms and biases are read here.
 pub fn build(files: &ModelFiles, options: &BuildOptions) -> Result<Program> {
+    write_program(files, None, options)
+}
+
+/// Like [`build`], with a pass of [`Role::Head`](chaski_program::Role::Head) for the prediction head
+/// in `head`, which may be the model's own files. The main pass's results stay the same bits.
+///
+/// A head with keys and values of its own (Qwen 3.5's) runs at its token's cell, which it writes.
+/// The main pass fills the same cells for its own tokens, so the cache has one more layer. A head
+/// that reads the model's (Gemma 4's) runs at the last filled cell, with the position after it.
+pub fn build_with_head(files: &ModelFiles, head: &ModelFiles, options: &BuildOptions) -> Result<Program> {
+    write_program(files, Some(head), options)
+}
+
+fn write_program(files: &ModelFiles, head: Option<&ModelFiles>, options: &BuildOptions) -> Result<Program> {
     if let Some(quant) = options.quant.filter(|quant| quant.encoder().is_none()) {
         return Err(Error::Unsupported(format!("converting weights to {quant} while loading")));
     }
     let source = Source::open(files)?;
     let description = Description::read(&source)?;
+    let head = head.map(|head| Head::open(head, &description)).transpose()?;
     let mut net = Net::new(&source, &description, *options)?;
+    net.prediction_head = head.as_ref();
     (source.architecture.build)(&mut net)?;
     net.finish()
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::{
-    Attention, DeltaRule, Experts, Input, KvLayer, Lookup, Node, Op, Pass, Program, Projection, Rows,
+    Attention, DeltaRule, Experts, Input, KvLayer, Lookup, Node, Op, Pass, Program, Projection, Role, Rows,
     RunError, ScoreBias, Shape, Step, Value,
 };
 
@@ -34,11 +34,15 @@ pub(crate) fn result_shape(op: &Op, nodes: &[Node], program: &Program) -> Checke
     let rows = inputs.first().map_or(Rows::Tokens, |input| input.rows);
     require(inputs.iter().all(|input| input.rows == rows), "its inputs have different rows")?;
     require(inputs.iter().all(|input| input.width > 0), "an input has no columns")?;
-    let follows_sequence = matches!(
-        op,
-        Op::Rope { .. } | Op::StoreKv { .. } | Op::Attention { .. } | Op::Convolve { .. } | Op::DeltaRule(_)
-    );
-    require(!follows_sequence || rows == Rows::Tokens, "it needs every token's row")?;
+    match op {
+        Op::StoreKv { .. } | Op::Convolve { .. } | Op::DeltaRule(_) => {
+            require(rows == Rows::Tokens, "it needs every token's row")?;
+        }
+        Op::Rope { .. } | Op::Attention { .. } => {
+            require(rows != Rows::Logits, "it needs the rows of tokens or outputs")?;
+        }
+        _ => {}
+    }
     let width = result_width(op, &|value| nodes[value.0].shape.width, program)?;
     match (op, rows) {
         (Op::Select { rows: rows @ Rows::Outputs, .. }, Rows::Tokens)
@@ -195,11 +199,12 @@ impl Step<'_> {
 
     fn check(&self, pass: &Pass, program: &Program) -> Checked {
         let rows = self.positions.len();
+        let is_recurrent = program.cache.state_len > 0 && pass.role != Role::Head;
         let mut covered = 0;
         for run in self.runs {
             require(run.rows.start == covered && !run.rows.is_empty(), "the runs do not follow each other")?;
             equal("a run's count of page tables", run.pages.len(), program.cache.groups.len())?;
-            require(run.state.is_some() || program.cache.state_len == 0, "a run has no recurrent state")?;
+            require(run.state.is_some() || !is_recurrent, "a run has no recurrent state")?;
             covered = run.rows.end;
         }
         equal("the count of rows in runs", covered, rows)?;

@@ -16,11 +16,12 @@ pub enum Op {
     Linear { input: Value, projection: Projection },
     /// Cuts a row into equal parts, one for each projection, and joins their products.
     HeadLinear { input: Value, heads: Vec<Projection> },
-    /// Rotates each head by its token's position.
+    /// Rotates each head by its token's position. Its rows are tokens or outputs.
     Rope { input: Value, rope: RopeId },
     /// Writes keys and values to their tokens' cells. Its result has no columns.
     StoreKv { key: Value, value: Value, slot: KvSlot },
-    /// Attention over the cells of `slot`, with the step's own already stored.
+    /// Attention over the cells of `slot`, with the step's own already stored. Its rows are tokens
+    /// or outputs.
     Attention { query: Value, slot: KvSlot, attention: Attention },
     /// `left + right`.
     Add { left: Value, right: Value },
@@ -115,8 +116,17 @@ pub enum Lookup {
 pub struct Projection {
     /// A row for each output.
     pub matrix: MatrixId,
+    /// Multiplies the product, before the bias. Types such as NVFP4 keep one beside each matrix.
+    pub scale: f32,
     /// A number for each output.
     pub bias: Option<Vector>,
+}
+
+impl Projection {
+    /// One with a scale of 1.
+    pub fn new(matrix: MatrixId, bias: Option<Vector>) -> Self {
+        Self { matrix, scale: 1.0, bias }
+    }
 }
 
 /// Whether a norm removes the mean first.

@@ -36,7 +36,7 @@ pub struct Run<'a> {
     pub first_cell: usize,
     /// For each group, the pages from cell 0 on. No other run writes a cell that this one writes.
     pub pages: &'a [Vec<BlockId>],
-    /// Present if the model is recurrent.
+    /// Present if the model is recurrent. A prediction head needs none.
     pub state: Option<StateMove>,
     /// Cells that the encoder pass filled, for cross-attention.
     pub encoder_cells: usize,

@@ -9,7 +9,7 @@ mod queries;
 
 use std::ops::Range;
 
-use chaski_program::{Attention, KvLayer, PAGE_CELLS, Step};
+use chaski_program::{Attention, KvLayer, PAGE_CELLS, Rows, Step};
 
 pub use self::page::{LayerLayout, PageLayout};
 use self::queries::Queries;
@@ -27,6 +27,8 @@ const ITEMS_A_THREAD: usize = 4;
 /// One attention op in one step.
 pub struct Attend<'a> {
     pub step: &'a Step<'a>,
+    /// The rows that `queries` and `results` have.
+    pub rows: Rows,
     pub attention: &'a Attention,
     pub layer: &'a KvLayer,
     pub layout: &'a LayerLayout,
@@ -38,9 +40,20 @@ pub struct Attend<'a> {
     pub results: View<f32>,
 }
 
-/// Some queries of one run that read one key head. They count token by token, then head by head.
-struct Item {
+/// Consecutive tokens of one run, which all have queries.
+#[derive(Clone, Copy)]
+struct Stretch {
     run: usize,
+    tokens: usize,
+    /// The first one's row in the step.
+    first_row: usize,
+    /// The first one's row among the queries and the results.
+    first_place: usize,
+}
+
+/// Some queries of one stretch that read one key head. They count token by token, then head by head.
+struct Item {
+    stretch: Stretch,
     head: usize,
     queries: Range<usize>,
     segments: Range<usize>,
@@ -90,23 +103,36 @@ impl Attend<'_> {
     fn list(&self, items: &mut Vec<Item>) -> usize {
         items.clear();
         let mut first_partial = 0;
-        for (index, run) in self.step.runs.iter().enumerate() {
-            let count = run.rows.len() * self.sharing;
+        for stretch in self.stretches() {
+            let (run, count) = (&self.step.runs[stretch.run], stretch.tokens * self.sharing);
             let visible = |query: usize| {
-                run.visible(run.rows.start + query / self.sharing, self.attention, self.step.causal)
+                run.visible(stretch.first_row + query / self.sharing, self.attention, self.step.causal)
             };
             for head in 0..self.layer.heads {
                 for first in (0..count).step_by(MOST_QUERIES) {
                     let queries = first..count.min(first + MOST_QUERIES);
                     let segments = visible(first).start / SEGMENT_CELLS
                         ..visible(queries.end - 1).end.div_ceil(SEGMENT_CELLS);
-                    let item = Item { run: index, head, queries, segments, first_partial };
+                    let item = Item { stretch, head, queries, segments, first_partial };
                     first_partial += item.segments.len() * self.partial_len(&item);
                     items.push(item);
                 }
             }
         }
         first_partial
+    }
+
+    fn stretches(&self) -> impl Iterator<Item = Stretch> {
+        let (step, count, mut next) = (self.step, self.step.count(self.rows), 0);
+        std::iter::from_fn(move || {
+            let first_place = Some(next).filter(|&place| place < count)?;
+            let first_row = step.selected(self.rows, first_place);
+            let run = step.runs.partition_point(|run| run.rows.end <= first_row);
+            let places = (first_place..count).zip(first_row..step.runs[run].rows.end);
+            let tokens = places.take_while(|&(place, row)| step.selected(self.rows, place) == row).count();
+            next += tokens;
+            Some(Stretch { run, tokens, first_row, first_place })
+        })
     }
 
     fn partial_len(&self, item: &Item) -> usize {

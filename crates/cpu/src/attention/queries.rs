@@ -36,6 +36,8 @@ pub struct Queries<'a> {
 struct Place {
     row: usize,
     head: usize,
+    /// Its place among all the op's queries.
+    index: usize,
     start: usize,
     end: usize,
 }
@@ -46,7 +48,7 @@ fn overlap(a: &Range<usize>, b: Range<usize>) -> Range<usize> {
 
 impl Queries<'_> {
     pub fn with(op: &Attend, item: &Item, body: impl FnOnce(&mut Queries)) {
-        let (count, run, width) = (item.queries.len(), &op.step.runs[item.run], op.layer.key_width);
+        let (count, run, width) = (item.queries.len(), &op.step.runs[item.stretch.run], op.layer.key_width);
         let page = PAGE_CELLS * width.max(op.layout.values.columns());
         let lens = [count * width, count * SCORES_WIDTH, page, 2 * op.partial_len(item)];
         with_scratch(lens, |[scaled, scores, widened, partials]| {
@@ -54,12 +56,13 @@ impl Queries<'_> {
             for ((query, place), scaled) in
                 item.queries.clone().zip(&mut places).zip(scaled.chunks_exact_mut(width))
             {
-                let (row, head) =
-                    (run.rows.start + query / op.sharing, item.head * op.sharing + query % op.sharing);
+                let (token, head) = (query / op.sharing, item.head * op.sharing + query % op.sharing);
+                let row = item.stretch.first_row + token;
+                let index = (item.stretch.first_place + token) * op.layer.heads * op.sharing + head;
                 let Range { start, end } = run.visible(row, op.attention, op.step.causal);
-                *place = Place { row, head, start, end };
+                *place = Place { row, head, index, start, end };
                 let scale = op.attention.scale_at(run.cell(row));
-                let query = &op.queries[(row * op.layer.heads * op.sharing + head) * width..];
+                let query = &op.queries[index * width..];
                 scaled.iter_mut().zip(query).for_each(|(scaled, query)| *scaled = query * scale);
             }
             body(&mut Queries { op, item, run, places, scaled, scores, widened, partials });
@@ -94,9 +97,8 @@ impl Queries<'_> {
             }
         }
         for (total, place) in totals.chunks_exact(width).zip(&self.places) {
-            let index = place.row * op.layer.heads * op.sharing + place.head;
             // SAFETY: the caller's promise.
-            let results = unsafe { op.results.row(index, op.layer.value_width).get_mut() };
+            let results = unsafe { op.results.row(place.index, op.layer.value_width).get_mut() };
             let inverse = if total[columns + 1] == 0.0 { 0.0 } else { 1.0 / total[columns + 1] };
             for (result, value) in results.iter_mut().zip(total) {
                 *result = value * inverse;

@@ -62,6 +62,7 @@ impl Runner<'_> {
                 let layer = self.program.cache.layer(*slot);
                 let op = Attend {
                     step: self.step,
+                    rows: stage.rows,
                     attention,
                     layer,
                     layout: &self.blocks.layouts[slot.group].layers[slot.layer],

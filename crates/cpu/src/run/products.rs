@@ -38,6 +38,7 @@ impl Batching {
 /// One matrix times one batch.
 struct Task {
     matrix: MatrixId,
+    scale: f32,
     bias: Option<View<f32>>,
     batch: Batch,
     /// Starts at the first row's first result.
@@ -69,6 +70,7 @@ impl Tasks {
         self.items += matrix.panels().div_ceil(item_panels);
         self.list.push(Task {
             matrix: projection.matrix,
+            scale: projection.scale,
             bias,
             batch,
             results,
@@ -94,6 +96,9 @@ impl Tasks {
                         task.results.at(row * task.stride + columns.start, columns.len()).get_mut()
                     };
                     results.copy_from_slice(&products[..columns.len()]);
+                    if task.scale != 1.0 {
+                        kernels::scale(&[task.scale], results);
+                    }
                     if let Some(bias) = bias {
                         kernels::add_to(&bias[columns.clone()], results);
                     }

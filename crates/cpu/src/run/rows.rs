@@ -57,8 +57,9 @@ impl Runner<'_> {
             Op::Norm { input, norm } => kernels::normalise(simd, norm, read(input), result),
             Op::Rope { input, rope } => {
                 let rope = &self.program.ropes[rope.0];
-                let angles =
-                    self.buffers[angles.expect("a rotation has angles")].row(row, 2 * rope.frequencies.len());
+                let token_row = self.step.selected(self.pass.shape(value).rows, row);
+                let angles = self.buffers[angles.expect("a rotation has angles")]
+                    .row(token_row, 2 * rope.frequencies.len());
                 result.copy_from_slice(read(input));
                 // SAFETY: the angles were written before their first use, and never again.
                 rope.rotate(unsafe { angles.get() }, result);

@@ -11,7 +11,7 @@ use crate::support::*;
 
 fn linear(matrix: Tensor, bias: Option<Vector>) -> Arc<Program> {
     program(matrix.columns(), |builder, input| {
-        let projection = Projection { matrix: builder.matrix(matrix), bias };
+        let projection = Projection::new(builder.matrix(matrix), bias);
         builder.push(Op::Linear { input, projection })
     })
 }

@@ -65,7 +65,7 @@ impl Random {
     ) -> Projection {
         let size = if kind.coding().is_some() { 6.0 } else { 1.7 } / (columns as f32).sqrt();
         let matrix = builder.matrix(self.tensor(kind, rows, columns, size));
-        Projection { matrix, bias: (self.below(2) == 0).then(|| self.vector(rows, 0.3)) }
+        Projection::new(matrix, (self.below(2) == 0).then(|| self.vector(rows, 0.3)))
     }
 }
 

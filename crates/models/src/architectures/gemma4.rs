@@ -6,8 +6,8 @@ use std::cell::Cell;
 use chaski_program::{Activation, KvSlot, Norm, NormKind::Rms, Op, Value};
 use serde_json::{Map, Value as Json};
 
-use super::Architecture;
 use super::gemma3::{self, Layers};
+use super::{Architecture, gemma4_assistant};
 use crate::layers::{FeedForward, Linear, Mixture, Net, Normed, SelfAttention, Sublayer};
 use crate::source::Settings;
 use crate::source::folder::{Config, Family};
@@ -28,6 +28,8 @@ fn gemma4(net: &mut Net) -> Result<()> {
     let x = gemma3::embed(net)?;
     let extras = net.has("per_layer_model_proj").then(|| layer_embeddings(net, x)).transpose()?;
     net.decoder_from(x, |net, x| {
+        // Layers that store nothing are of no use to later tokens, so they run only for outputs.
+        net.narrows = net.layer + 1 + borrowing >= net.description.layers;
         let attention = Attention {
             heads: layers.attention(net.layer),
             slot: &latest[usize::from(layers.is_windowed[net.layer])],
@@ -40,15 +42,22 @@ fn gemma4(net: &mut Net) -> Result<()> {
         if let Some(extras) = extras {
             x = add_layer_embedding(net, x, extras, dense.activation)?;
         }
-        let factors = net.optional_vector("layer_output_scale.weight");
-        Ok(factors.map_or(x, |factors| net.ops.push(Op::Scale { input: x, factors })))
-    })
+        Ok(scale_output(net, x))
+    })?;
+    net.prediction_head.map_or(Ok(()), |head| gemma4_assistant::add_pass(net, head, &latest))
 }
 
-struct Attention<'a> {
-    heads: &'a SelfAttention,
-    slot: &'a Cell<Option<KvSlot>>,
-    borrows: bool,
+pub(super) fn scale_output(net: &mut Net, x: Value) -> Value {
+    let factors = net.optional_vector("layer_output_scale.weight");
+    factors.map_or(x, |factors| net.ops.push(Op::Scale { input: x, factors }))
+}
+
+pub(super) type Latest = Cell<Option<KvSlot>>;
+
+pub(super) struct Attention<'a> {
+    pub heads: &'a SelfAttention,
+    pub slot: &'a Latest,
+    pub borrows: bool,
 }
 
 impl Attention<'_> {
@@ -99,6 +108,8 @@ fn with_experts(
     let width = net.description.width;
     let weight =
         net.vector("ffn_gate_inp.scale")?.iter().map(|scale| scale / (width as f32).sqrt()).collect();
+    // It scales the router's input, where others of its name scale a product.
+    net.discard("ffn_gate_inp.scale");
     let norm = Norm { weight: Some(weight), ..net.plain_norm(width) };
     let routed_by = net.ops.push(Op::Norm { input: x, norm });
     let scores = net.linear("ffn_gate_inp", routed_by)?;
@@ -135,7 +146,7 @@ fn add_layer_embedding(net: &mut Net, x: Value, all: Value, activation: Activati
     Ok(net.ops.add(x, branch))
 }
 
-const FOLDER: Family = Family {
+pub(super) const FOLDER: Family = Family {
     names: &[
         ("embed_tokens_per_layer", "per_layer_token_embd"),
         ("per_layer_model_projection", "per_layer_model_proj"),
@@ -155,9 +166,11 @@ const FOLDER: Family = Family {
         ("per_layer_projection", "proj"),
         ("post_per_layer_input_norm", "post_norm"),
         ("layer_scalar", "layer_output_scale.weight"),
+        ("pre_projection", "nextn.pre_projection"),
+        ("post_projection", "nextn.post_projection"),
     ],
     settings: head_widths,
-    ..Family::of(&["gemma4_text"])
+    ..Family::of(&["gemma4_text", "gemma4_unified_text"])
 };
 
 /// `head_dim` is the windowed layers', and the others' is in one of two places.

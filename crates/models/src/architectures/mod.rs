@@ -5,6 +5,7 @@ mod bert;
 mod deepseek;
 mod gemma3;
 mod gemma4;
+mod gemma4_assistant;
 mod gpt2;
 mod gpt_oss;
 mod lfm2;
@@ -30,6 +31,8 @@ pub(crate) struct Architecture {
     pub build: fn(&mut Net) -> Result<()>,
     /// The Hugging Face model types that it covers.
     pub folders: &'static [Family],
+    /// The architecture whose prediction head its files may hold.
+    pub head_for: Option<&'static str>,
 }
 
 impl Architecture {
@@ -40,12 +43,21 @@ impl Architecture {
         build: fn(&mut Net) -> Result<()>,
         folders: &'static [Family],
     ) -> Self {
-        Self { name, kind: Kind::Decoder, norm, build, folders }
+        Self { name, kind: Kind::Decoder, norm, build, folders, head_for: None }
     }
 
     const fn of_kind(self, kind: Kind) -> Self {
         Self { kind, ..self }
     }
+
+    const fn with_head_for(self, model: &'static str) -> Self {
+        Self { head_for: Some(model), ..self }
+    }
+}
+
+/// [`ALL`], and those whose files hold only a head for one of them.
+pub(crate) fn with_companions() -> impl Iterator<Item = &'static Architecture> {
+    [&gemma4_assistant::GEMMA4_ASSISTANT].into_iter().chain(ALL)
 }
 
 pub(crate) const ALL: &[Architecture] = &[

@@ -97,7 +97,7 @@ fn stack_head_norms(_: &Config, settings: &Settings, weights: &mut Weights) -> R
     for layer in 0..settings.count("block_count")? {
         for norm in ["q", "k"].map(|side| format!("blk.{layer}.attn_{side}_norm")) {
             let heads: Vec<Tensor> =
-                (0..).map_while(|head| weights.take_optional(&format!("{norm}.{head}.weight"))).collect();
+                (0..).map_while(|head| weights.remove(&format!("{norm}.{head}.weight"))).collect();
             if !heads.is_empty() {
                 weights.insert(&format!("{norm}.weight"), Tensor::concat_rows(&heads)?);
             }

@@ -68,7 +68,7 @@ fn decoder(
     let x = net.stack("dec.blk", slots.len(), false, x, |net, x| {
         let x = attend_to_self(net, x, &mut attention, true)?;
         net.discard("cross_attn_rel_b.");
-        net.is_last_layer = net.layer + 1 == slots.len();
+        net.narrows = net.layer + 1 == slots.len();
         let x = net.pre_norm(x, "cross_attn_norm", &|net: &mut Net, input: Value| {
             let query = net.linear("cross_attn_q", input)?;
             let heads = cross.attend(net, query, slots[net.layer]);

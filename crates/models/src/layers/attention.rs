@@ -17,6 +17,8 @@ pub(crate) struct SelfAttention {
     /// Whether each query and key head has a norm before it turns.
     pub head_norms: bool,
     pub scores: Attention,
+    /// Where it stores, if another pass has made room already.
+    pub slot: Option<KvSlot>,
 }
 
 impl SelfAttention {
@@ -36,6 +38,7 @@ impl SelfAttention {
             rope: None,
             head_norms: false,
             scores,
+            slot: None,
         })
     }
 
@@ -106,7 +109,9 @@ impl SelfAttention {
             Some((retention, slot)) => {
                 *slot.get_or_insert_with(|| net.ops.kv_slot(*retention, KvLayer { rope: None, ..layer }))
             }
-            None => net.ops.kv_slot(self.scores.window.map_or(Retention::All, Retention::Window), layer),
+            None => self.slot.unwrap_or_else(|| {
+                net.ops.kv_slot(self.scores.window.map_or(Retention::All, Retention::Window), layer)
+            }),
         };
         net.ops.push(Op::StoreKv { key, value, slot });
         slot

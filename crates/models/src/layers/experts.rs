@@ -51,9 +51,6 @@ impl Mixture {
     pub fn routed(&self, net: &mut Net, input: Value, scores: Value) -> Result<Value> {
         let mut routing = self.routing.clone();
         routing.choice_bias = net.optional_vector("exp_probs_b.bias");
-        if let Some(scales) = net.optional_vector("ffn_down_exps.scale") {
-            routing.factors = scales.iter().map(|scale| scale * routing.factors[0]).collect();
-        }
         let inner: Vec<[Linear; 2]> = if net.has("ffn_gate_up_exps") {
             let fused = self.take(net, "ffn_gate_up")?;
             fused.into_iter().map(|both| both.halves("ffn_gate", "ffn_up")).collect::<Result<_>>()?

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use chaski_formats::{Tensor, WeightType};
-use chaski_program::{Op, Projection, Value};
+use chaski_program::{MatrixId, Op, Projection, Value};
 
 use super::Net;
 use super::net::expect_shape;
@@ -15,8 +15,8 @@ pub(crate) struct Linear {
     name: String,
     weight: Tensor,
     bias: Option<Vec<f32>>,
-    /// Multiplies the weights. Types such as NVFP4 keep one for each tensor.
-    scale: f32,
+    /// Multiply the weights. Types such as NVFP4 keep one for each matrix of a stack.
+    scales: Vec<f32>,
 }
 
 impl Linear {
@@ -27,14 +27,17 @@ impl Linear {
         if let Some(bias) = bias.as_ref().filter(|bias| bias.rows() * bias.columns() != weight.rows()) {
             expect_shape(bias, &[weight.rows()])?;
         }
-        let scale = match net.optional_tensor(&format!("{name}.scale")) {
-            None => 1.0,
-            Some(scale) => match scale.to_f32()[..] {
-                [number] if number.is_normal() => number,
-                _ => return Err(Error::tensor(scale.name(), "is not the single scale that Chaski supports")),
-            },
+        let scales = match net.optional_tensor(&format!("{name}.scale")) {
+            None => vec![1.0],
+            Some(scales) => {
+                let (numbers, stacked) = (scales.to_f32(), weight.shape().iter().rev().skip(2).product());
+                if ![1, stacked].contains(&numbers.len()) || !numbers.iter().all(|scale| scale.is_finite()) {
+                    return Err(Error::tensor(scales.name(), "is not one number for each matrix"));
+                }
+                numbers
+            }
         };
-        Ok(Self { name: name.to_owned(), weight, bias: bias.map(|bias| bias.to_f32()), scale })
+        Ok(Self { name: name.to_owned(), weight, bias: bias.map(|bias| bias.to_f32()), scales })
     }
 
     pub fn rows(&self) -> usize {
@@ -65,13 +68,20 @@ impl Linear {
     fn part(&self, name: &str, rows: Range<usize>) -> Result<Self> {
         let weight = self.weight.slice_rows(rows.clone())?;
         let bias = self.bias.as_ref().map(|bias| bias[rows].to_vec());
-        Ok(Self { name: name.to_owned(), weight, bias, scale: self.scale })
+        Ok(Self { name: name.to_owned(), weight, bias, scales: self.scales.clone() })
     }
 
     /// Cuts it into `count` equal parts.
     pub fn parts(&self, count: usize) -> Result<Vec<Self>> {
         let rows = self.rows_in_each(count)?;
-        (0..count).map(|part| self.part(&self.name, part * rows..(part + 1) * rows)).collect()
+        let part = |index: usize| {
+            let mut part = self.part(&self.name, index * rows..(index + 1) * rows)?;
+            if self.scales.len() == count {
+                part.scales = vec![self.scales[index]];
+            }
+            Ok(part)
+        };
+        (0..count).map(part).collect()
     }
 
     /// Cuts it into consecutive parts of these names and sizes, which must use it up.
@@ -112,12 +122,17 @@ impl Linear {
         self.split([(first, rows), (second, rows)])
     }
 
-    /// For the ops that hold several projections, and so cannot scale one.
+    /// For the ops that hold several projections.
     pub fn projection(self, net: &mut Net) -> Result<Projection> {
-        if self.scale != 1.0 {
-            return Err(Error::Unsupported(format!("a separate scale for {}", self.weight.name())));
-        }
-        Ok(Projection { matrix: net.matrix(self.weight)?, bias: self.bias.map(Into::into) })
+        let matrix = net.matrix(self.weight.clone())?;
+        self.of_matrix(matrix)
+    }
+
+    fn of_matrix(self, matrix: MatrixId) -> Result<Projection> {
+        let [scale] = self.scales[..] else {
+            return Err(Error::tensor(self.weight.name(), "has several scales, but is used as one matrix"));
+        };
+        Ok(Projection { matrix, scale, bias: self.bias.map(Into::into) })
     }
 
     /// Applies several to one input, side by side, so that a back end can fuse them.
@@ -133,10 +148,10 @@ impl Linear {
         let weight = self.weight.reshaped(&[self.rows(), self.columns()])?;
         // Rounding a router or a classifier saves nothing, and changes its choices.
         let decides = self.name.starts_with("ffn_gate_inp") || self.name.starts_with("cls");
-        let matrix = if decides { net.ops.matrix(weight) } else { net.matrix(weight)? };
-        let bias = self.bias.map(|bias| bias.iter().map(|bias| bias / self.scale).collect());
-        let product =
-            net.ops.push_named(&self.name, Op::Linear { input, projection: Projection { matrix, bias } });
-        Ok(net.ops.scale(product, self.scale))
+        let matrix = net.named_matrix(&self.name, |net| {
+            if decides { Ok(net.ops.matrix(weight)) } else { net.matrix(weight) }
+        })?;
+        let name = self.name.clone();
+        Ok(net.ops.push_named(&name, Op::Linear { input, projection: self.of_matrix(matrix)? }))
     }
 }

@@ -16,5 +16,5 @@ pub(crate) use self::feed_forward::FeedForward;
 pub(crate) use self::latent::LatentAttention;
 pub(crate) use self::linear::Linear;
 pub(crate) use self::net::{Net, expect_shape};
-pub(crate) use self::recurrent::{GatedDelta, ShortConvolution};
+pub(crate) use self::recurrent::{GatedDelta, ShortConvolution, delayed};
 pub(crate) use self::stack::{Both, Normed, Sublayer};

@@ -1,13 +1,19 @@
 //! A program being written, and the weights that it draws on.
 
+use std::collections::HashMap;
+
 use chaski_formats::Tensor;
 use chaski_program::{
-    Builder, KvSlot, Lookup, MatrixId, Norm, NormKind, Op, Program, Projection, Retention, Value, Vector,
+    Builder, KvSlot, Lookup, MatrixId, Norm, NormKind, Op, Part, Program, Projection, Retention, Value,
+    Vector,
 };
 
 use super::Linear;
+use crate::head::Head;
 use crate::source::{Settings, Source, Weights};
 use crate::{BuildOptions, Description, Error, Kind, Result};
+
+const TOKEN_TABLE: &str = "token_embd.weight";
 
 /// Inside a layer, the names that its methods take are relative to the layer.
 pub(crate) struct Net<'a> {
@@ -15,17 +21,22 @@ pub(crate) struct Net<'a> {
     pub settings: &'a Settings,
     pub description: &'a Description,
     pub options: BuildOptions,
+    /// The prediction head to write a pass for.
+    pub prediction_head: Option<&'a Head<'a>>,
     /// The index of the layer being written.
     pub layer: usize,
-    /// Whether later layers need only the output rows of this one's result.
-    pub is_last_layer: bool,
+    /// Whether all that follows this layer's mixing of tokens needs only the output rows.
+    pub narrows: bool,
     /// Set while writing an encoder, whose layers all store their keys and values in one slot.
     pub scratch: Option<(Retention, Option<KvSlot>)>,
     pub weights: Weights,
     scope: String,
+    /// Sets a companion's nodes apart from the model's, whose names adapters attach to.
+    node_prefix: &'static str,
     norm_kind: NormKind,
     epsilon: f32,
-    token_table: Option<MatrixId>,
+    /// By their nodes' names, so that passes share them.
+    matrices: HashMap<String, MatrixId>,
 }
 
 impl<'a> Net<'a> {
@@ -38,32 +49,48 @@ impl<'a> Net<'a> {
             settings,
             description,
             options,
+            prediction_head: None,
             layer: 0,
-            is_last_layer: false,
+            narrows: false,
             scratch: (description.kind == Kind::Encoder).then_some((Retention::All, None)),
             weights: source.weights()?,
             scope: String::new(),
+            node_prefix: "",
             norm_kind: source.architecture.norm,
             epsilon: settings.required("attention.layer_norm_epsilon", epsilon)?,
-            token_table: None,
+            matrices: HashMap::new(),
         })
     }
 
+    /// Goes on with the same program, from the settings and weights of a head that has its own.
+    pub fn turn_to(&mut self, companion: &'a Head<'a>) -> Result<()> {
+        let fresh = Self::new(&companion.source, &companion.description, self.options)?;
+        let mut model = std::mem::replace(self, Self { node_prefix: "head.", ..fresh });
+        std::mem::swap(&mut self.ops, &mut model.ops);
+        self.set_scope(String::new());
+        model.check_all_taken()
+    }
+
     pub fn finish(mut self) -> Result<Program> {
-        let program = self.ops.finish().map_err(Error::Program)?;
-        // Layers past the last draft tokens, and input scales serve only 4-bit activations.
-        let drafts = self.settings.optional_count("nextn_predict_layers")?.unwrap_or(0);
-        let drafts = self.description.layers..self.description.layers + drafts;
+        let program = std::mem::take(&mut self.ops).finish().map_err(Error::Program)?;
+        self.check_all_taken().map(|()| program)
+    }
+
+    fn check_all_taken(&mut self) -> Result<()> {
+        // Layers past the last are a prediction head, and these scales serve only rounded activations.
+        let ignored = [".input_scale", ".k_scale", ".v_scale"];
+        let head_layers = self.settings.optional_count("nextn_predict_layers")?.unwrap_or(0);
+        let head_layers = self.description.layers..self.description.layers + head_layers;
         let layer_of = |name: &str| name.strip_prefix("blk.")?.split('.').next()?.parse().ok();
         self.weights.discard(|name| {
-            name.ends_with(".input_scale") || layer_of(name).is_some_and(|layer| drafts.contains(&layer))
+            ignored.iter().any(|ending| name.ends_with(ending))
+                || layer_of(name).is_some_and(|layer| head_layers.contains(&layer))
         });
-        self.weights.check_all_taken(self.description.architecture)?;
-        Ok(program)
+        self.weights.check_all_taken(self.description.architecture)
     }
 
     pub fn set_scope(&mut self, scope: String) {
-        self.ops.set_scope(&scope);
+        self.ops.set_scope(format!("{}{scope}", self.node_prefix));
         self.scope = scope;
     }
 
@@ -71,7 +98,7 @@ impl<'a> Net<'a> {
         self.ops.shape(value).width
     }
 
-    /// Whether `name` has weights that have not been taken yet.
+    /// Whether `name` has weights.
     pub fn has(&self, name: &str) -> bool {
         self.weights.get(&format!("{}{name}.weight", self.scope)).is_some()
     }
@@ -119,8 +146,21 @@ impl<'a> Net<'a> {
     /// A second table of tokens, converted like the first.
     pub fn embed_from(&mut self, name: &str) -> Result<Value> {
         let table = self.tensor(&format!("{name}.weight"))?;
-        let table = self.matrix(table)?;
+        let table = self.named_matrix(name, |net| net.matrix(table))?;
         Ok(self.ops.push_named(name, Op::Embed { table, by: Lookup::Token }))
+    }
+
+    /// A prediction head's input: each token's row of the input table, and the hidden state before it.
+    pub fn embed_paired(&mut self) -> Result<[Value; 2]> {
+        let table = self.token_table()?;
+        let inputs = [("token_embd", Lookup::Token), ("hidden_before", Lookup::Input)];
+        Ok(inputs.map(|(name, by)| self.ops.push_named(name, Op::Embed { table, by })))
+    }
+
+    /// Two values' rows, side by side.
+    pub fn join(&mut self, values: [Value; 2]) -> Value {
+        let parts = values.map(|value| Part { value, columns: 0..self.width(value) }).into();
+        self.ops.push(Op::Join { parts, groups: 1 })
     }
 
     /// Adds the rows of a small table, such as that of positions, which is never converted.
@@ -132,25 +172,40 @@ impl<'a> Net<'a> {
     }
 
     /// A score for each token, from the input table if the model has no other.
-    pub(super) fn score_tokens(&mut self, input: Value) -> Result<Value> {
+    pub fn score_tokens(&mut self, input: Value) -> Result<Value> {
         if self.has("output") {
             return Linear::take(self, "output")?
                 .expect_rows(self.description.vocabulary)?
                 .apply(self, input);
         }
-        let projection =
-            Projection { matrix: self.token_table()?, bias: self.optional_vector("output.bias") };
+        let projection = Projection::new(self.token_table()?, self.optional_vector("output.bias"));
         Ok(self.ops.push_named("output", Op::Linear { input, projection }))
     }
 
     fn token_table(&mut self) -> Result<MatrixId> {
-        if let Some(table) = self.token_table {
+        if let Some(&table) = self.matrices.get(TOKEN_TABLE) {
             return Ok(table);
         }
-        let tensor = self.weights.take("token_embd.weight")?;
+        let tensor = self.weights.take(TOKEN_TABLE)?;
         expect_shape(&tensor, &[self.description.vocabulary, self.description.width])?;
         let table = self.matrix(tensor)?;
-        Ok(*self.token_table.insert(table))
+        self.matrices.insert(TOKEN_TABLE.into(), table);
+        Ok(table)
+    }
+
+    /// The matrix of the node with this name, which `add` adds the first time.
+    pub(super) fn named_matrix(
+        &mut self,
+        name: &str,
+        add: impl FnOnce(&mut Self) -> Result<MatrixId>,
+    ) -> Result<MatrixId> {
+        let name = format!("{}{name}", self.scope);
+        if let Some(&matrix) = self.matrices.get(&name) {
+            return Ok(matrix);
+        }
+        let matrix = add(self)?;
+        self.matrices.insert(name, matrix);
+        Ok(matrix)
     }
 
     pub fn linear(&mut self, name: &str, input: Value) -> Result<Value> {

@@ -31,6 +31,12 @@ impl Kernel {
     }
 }
 
+/// For each token, the row of the one before it, and zeros for the first.
+pub(crate) fn delayed(net: &mut Net, input: Value) -> Value {
+    let width = net.width(input);
+    Kernel { weights: [1.0, 0.0].repeat(width), taps: 2 }.convolve(net, input, 0..width)
+}
+
 /// LFM2's convolution between two gates.
 pub(crate) struct ShortConvolution;
 

@@ -40,9 +40,9 @@ impl Sublayer for Both<'_> {
 }
 
 impl Net<'_> {
-    /// In the last layer, drops the rows that nobody wants.
+    /// Drops the rows that nobody wants, once no later layer needs them.
     pub fn narrow(&mut self, value: Value) -> Value {
-        if self.is_last_layer { self.ops.select(value, Rows::Outputs) } else { value }
+        if self.narrows { self.ops.select(value, Rows::Outputs) } else { value }
     }
 
     /// `x + sublayer(norm(x))`.
@@ -88,7 +88,7 @@ impl Net<'_> {
     ) -> Result<Value> {
         for index in 0..count {
             self.set_scope(format!("{scope}.{index}."));
-            (self.layer, self.is_last_layer) = (index, narrows && index + 1 == count);
+            (self.layer, self.narrows) = (index, narrows && index + 1 == count);
             x = layer(self, x)?;
             self.ops.rename(x, "l_out");
         }
@@ -123,7 +123,9 @@ impl Net<'_> {
         } else {
             None
         };
-        self.discard("output.");
+        // A model that predicts no tokens may still have the weights for it.
+        self.optional_tensor("output.weight");
+        self.optional_tensor("output.bias");
         // These belong after pooling, but they are linear, so the order does not matter.
         for name in (2..).map(|number| format!("dense_{number}")) {
             if !self.has(&name) {

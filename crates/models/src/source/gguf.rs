@@ -3,7 +3,7 @@
 use chaski_formats::{ModelFiles, Strings};
 
 use super::{Settings, Weights};
-use crate::architectures::{ALL, Architecture};
+use crate::architectures::{self, Architecture};
 use crate::{Error, Result};
 
 pub(super) fn architecture(files: &ModelFiles) -> Result<&'static Architecture> {
@@ -12,7 +12,7 @@ pub(super) fn architecture(files: &ModelFiles) -> Result<&'static Architecture> 
         let (path, problem) = (files.path().to_owned(), format!("is an {kind} file, not a model"));
         return Err(chaski_formats::Error::File { path, problem }.into());
     }
-    let known = ALL.iter().find(|architecture| architecture.name == name);
+    let known = architectures::with_companions().find(|architecture| architecture.name == name);
     known.ok_or_else(|| Error::UnknownArchitecture(name.to_owned()))
 }
 

@@ -10,13 +10,13 @@ use chaski_formats::{Format, ModelFiles};
 use self::folder::Folder;
 pub(crate) use self::settings::Settings;
 pub(crate) use self::weights::Weights;
-use crate::Result;
 use crate::architectures::Architecture;
+use crate::{Error, Result};
 
 pub(crate) struct Source<'a> {
     pub architecture: &'static Architecture,
     pub settings: Settings,
-    files: &'a ModelFiles,
+    pub files: &'a ModelFiles,
     folder: Option<Folder>,
 }
 
@@ -35,10 +35,14 @@ impl<'a> Source<'a> {
         Ok(Self { architecture, settings: folder.settings(files)?, files, folder: Some(folder) })
     }
 
+    /// An error that names the files.
+    pub fn fault(&self, problem: String) -> Error {
+        chaski_formats::Error::File { path: self.files.path().to_owned(), problem }.into()
+    }
+
     pub fn weights(&self) -> Result<Weights> {
         if self.files.tensors().is_empty() {
-            let (path, problem) = (self.files.path().to_owned(), "has a vocabulary but no weights".into());
-            return Err(chaski_formats::Error::File { path, problem }.into());
+            return Err(self.fault("has a vocabulary but no weights".into()));
         }
         match &self.folder {
             Some(folder) => folder.weights(self.files, &self.settings),

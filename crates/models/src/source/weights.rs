@@ -1,6 +1,6 @@
-//! A model's tensors, under GGUF's names. Each is taken once, so that none is silently ignored.
+//! A model's tensors, under GGUF's names. Each must be taken, so that none is silently ignored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chaski_formats::Tensor;
 
@@ -8,25 +8,48 @@ use crate::{Error, Result};
 
 /// A tensor keeps its own file's name for it, which errors give.
 #[derive(Default)]
-pub(crate) struct Weights(BTreeMap<String, Tensor>);
+pub(crate) struct Weights {
+    tensors: BTreeMap<String, Tensor>,
+    taken: BTreeSet<String>,
+}
 
 impl Weights {
     pub fn insert(&mut self, name: &str, tensor: Tensor) {
-        self.0.insert(name.to_owned(), tensor);
+        self.tensors.insert(name.to_owned(), tensor);
     }
 
     pub fn get(&self, name: &str) -> Option<&Tensor> {
-        self.0.get(name)
+        self.tensors.get(name)
     }
 
     pub fn rename(&mut self, from: &str, to: &str) {
-        if let Some(tensor) = self.0.remove(from) {
+        if let Some(tensor) = self.tensors.remove(from) {
             self.insert(to, tensor);
         }
     }
 
+    /// Gives the names that start one way another start.
+    pub fn rename_all(&mut self, from: &str, to: &str) {
+        let renamed =
+            |name: String| name.strip_prefix(from).map(|rest| format!("{to}{rest}")).unwrap_or(name);
+        let tensors = std::mem::take(&mut self.tensors).into_iter();
+        self.tensors = tensors.map(|(name, tensor)| (renamed(name), tensor)).collect();
+    }
+
+    pub fn remove(&mut self, name: &str) -> Option<Tensor> {
+        self.tensors.remove(name)
+    }
+
+    /// Swaps the tensors whose names start this way for `other`'s.
+    pub fn replace(&mut self, start: &str, other: Self) {
+        self.discard(|name| name.starts_with(start));
+        self.tensors.extend(other.tensors.into_iter().filter(|(name, _)| name.starts_with(start)));
+    }
+
     pub fn take_optional(&mut self, name: &str) -> Option<Tensor> {
-        self.0.remove(name)
+        let tensor = self.tensors.get(name)?.clone();
+        self.taken.insert(name.to_owned());
+        Some(tensor)
     }
 
     pub fn take(&mut self, name: &str) -> Result<Tensor> {
@@ -35,12 +58,12 @@ impl Weights {
 
     /// Drops tensors that the model is known not to need.
     pub fn discard(&mut self, unneeded: impl Fn(&str) -> bool) {
-        self.0.retain(|name, _| !unneeded(name));
+        self.tensors.retain(|name, _| !unneeded(name));
     }
 
     /// Replaces each tensor whose name ends in one of `endings`.
     pub fn rewrite(&mut self, endings: &[&str], change: impl Fn(&Tensor) -> Result<Tensor>) -> Result<()> {
-        for (name, tensor) in &mut self.0 {
+        for (name, tensor) in &mut self.tensors {
             if endings.iter().any(|ending| name.ends_with(ending)) {
                 *tensor = change(tensor)?;
             }
@@ -50,8 +73,8 @@ impl Weights {
 
     /// A tensor that nothing took marks a variant of the architecture, which would give wrong results.
     pub fn check_all_taken(&self, architecture: &str) -> Result<()> {
-        match self.0.values().next() {
-            Some(tensor) => Err(Error::tensor(
+        match self.tensors.iter().find(|(name, _)| !self.taken.contains(*name)) {
+            Some((_, tensor)) => Err(Error::tensor(
                 tensor.name(),
                 format!("has no place in the {architecture} that Chaski runs"),
             )),

@@ -3,7 +3,7 @@
 use chaski_formats::Tensor;
 use serde_json::json;
 
-use crate::oracle::{Expected, TOLERANCE, reference};
+use crate::oracle::{CPU_TOLERANCE, Expected, TOLERANCE, cpu, reference};
 use crate::support::{Parts, config, with_config};
 
 fn assert_matches(name: &str, model: impl AsRef<std::path::Path>) {
@@ -76,14 +76,27 @@ fn a_tensor_may_have_a_scale_of_its_own() {
     parts.tensors.push(Tensor::from_f32(weight.name(), weight.shape(), &quadrupled));
     parts.tensors.push(Tensor::from_f32("blk.0.attn_v.scale", &[1], &[0.25]));
     parts.tensors.push(Tensor::from_f32("blk.0.attn_v.input_scale", &[1], &[3.0]));
+    parts.tensors.push(Tensor::from_f32("blk.0.attn_v.v_scale", &[1], &[3.0]));
     assert_matches("llama-linear", parts.write());
 }
 
 #[test]
-fn layers_that_draft_tokens_are_left_out() {
-    let mut parts = Parts::of("qwen35").with("block_count", 4u32).with("nextn_predict_layers", 1u32);
-    parts.tensors.push(Tensor::from_f32("blk.3.nextn.enorm.weight", &[32], &[1.0; 32]));
-    assert_matches("qwen35", parts.write());
+fn each_expert_may_have_a_scale_of_its_own() {
+    let (mut parts, scales) = (Parts::of("gpt-oss"), [0.5, 2.0, 0.25, 4.0]);
+    for name in ["gate", "up", "down"].map(|role| format!("blk.0.ffn_{role}_exps")) {
+        let stack = parts.take(&format!("{name}.weight"));
+        let divided =
+            |expert: usize| rows_of(&stack, expert).to_f32().into_iter().map(move |x| x / scales[expert]);
+        parts.tensors.push(Tensor::from_f32(
+            stack.name(),
+            stack.shape(),
+            &(0..4).flat_map(divided).collect::<Vec<_>>(),
+        ));
+        parts.tensors.push(Tensor::from_f32(format!("{name}.scale"), &[4], &scales));
+    }
+    let file = parts.write();
+    assert_matches("gpt-oss", &file);
+    assert!(Expected::of_twin("gpt-oss").distance(&file, &cpu) <= CPU_TOLERANCE);
 }
 
 #[test]

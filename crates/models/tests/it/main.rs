@@ -2,9 +2,12 @@
 
 mod controls;
 mod describing;
+mod heads;
 mod layouts;
 mod oracle;
+mod real;
 mod refusals;
+mod sequence;
 mod structure;
 mod support;
 mod twins;

@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use chaski_cpu::{CpuBackend, CpuModel, Isa, LoadOptions, Packing, Pool};
 use chaski_formats::ModelFiles;
-use chaski_models::{BuildOptions, Kind, Pooling};
-use chaski_program::{
-    Backend, BlockKind, Input, KvType, NoHooks, PAGE_CELLS, Program, Reference, Role, Run, StateMove, Step,
-};
+use chaski_models::{BuildOptions, Description, Kind, Pooling};
+use chaski_program::{Backend, KvType, Program, Reference, Role};
 use serde::Deserialize;
 
+use crate::sequence::{Piece, Rows, Sequence};
 use crate::support::twin;
 
 /// The reference and the oracles all work in f32 on the same weights, and differ only in the order
@@ -48,13 +47,6 @@ pub fn cpu(program: Arc<Program>) -> Box<dyn Backend> {
     Box::new(CpuBackend::new(CpuModel::load(program, options, &pool).unwrap(), KvType::F16, pool))
 }
 
-/// A row for each output.
-#[derive(Default, Debug, PartialEq)]
-pub struct Rows {
-    pub hidden: Vec<Vec<f32>>,
-    pub logits: Vec<Vec<f32>>,
-}
-
 impl Expected {
     pub fn read(path: &Path) -> Self {
         serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
@@ -71,45 +63,13 @@ impl Expected {
 
     /// Feeds the tokens `chunk` at a time, asking for the rows that `wanted` picks.
     pub fn run(&self, program: Program, start: &Start, chunk: usize, wanted: &dyn Fn(usize) -> bool) -> Rows {
-        let program = Arc::new(program);
-        let (mut backend, pass) = (start(program.clone()), program.main());
-        let cells = self.tokens.len().max(self.encoder_tokens.len());
-        let pages =
-            vec![(0..cells.div_ceil(PAGE_CELLS) as u32).collect::<Vec<_>>(); program.cache.groups.len()];
-        for (group, ids) in pages.iter().enumerate() {
-            ids.iter().for_each(|&id| backend.allocate(BlockKind::Page(group), id).unwrap());
+        let (mut sequence, mut rows) = (Sequence::new(program, start), Rows::default());
+        if !self.encoder_tokens.is_empty() {
+            sequence.run(Piece { role: Role::Encoder, ..Piece::at(0, &self.encoder_tokens, &[]) }, &mut rows);
         }
-        let is_recurrent = program.cache.state_len > 0;
-        if is_recurrent {
-            backend.allocate(BlockKind::State, 0).unwrap();
-        }
-
-        let mut rows = Rows::default();
-        let source =
-            (!self.encoder_tokens.is_empty()).then_some((Role::Encoder, 0, &self.encoder_tokens[..]));
-        let chunks =
-            self.tokens.chunks(chunk).enumerate().map(|(index, tokens)| (Role::Main, index * chunk, tokens));
-        for (role, first_cell, tokens) in source.into_iter().chain(chunks) {
-            let is_main = role == Role::Main;
-            let state = is_recurrent.then_some(StateMove { from: (first_cell > 0).then_some(0), to: 0 });
-            let encoder_cells = self.encoder_tokens.len();
-            let outputs: Vec<_> =
-                (0..tokens.len()).filter(|row| is_main && wanted(first_cell + row)).collect();
-            let step = Step {
-                role,
-                causal: is_main && pass.causal,
-                input: Input::Tokens(tokens),
-                positions: &(first_cell as u32..).take(tokens.len()).collect::<Vec<_>>(),
-                segments: &self.segments,
-                runs: &[Run { rows: 0..tokens.len(), first_cell, pages: &pages, state, encoder_cells }],
-                outputs: &outputs,
-                logits: if pass.logits.is_some() { outputs.len() } else { 0 },
-            };
-            let results = backend.run(&step, &mut NoHooks).unwrap();
-            rows.hidden.extend(results.hidden.chunks(pass.shape(pass.hidden).width).map(<[f32]>::to_vec));
-            if let Some(logits) = pass.logits {
-                rows.logits.extend(results.logits.chunks(pass.shape(logits).width).map(<[f32]>::to_vec));
-            }
+        for (first, tokens) in (0..).step_by(chunk).zip(self.tokens.chunks(chunk)) {
+            let outputs: Vec<_> = (0..tokens.len()).filter(|row| wanted(first + row)).collect();
+            sequence.run(Piece { segments: &self.segments, ..Piece::at(first, tokens, &outputs) }, &mut rows);
         }
         rows
     }
@@ -120,8 +80,10 @@ impl Expected {
         let program = chaski_models::build(&files, &self.options());
         let program = program.unwrap_or_else(|error| panic!("{}: {error}", model.as_ref().display()));
         let rows = self.run(program, start, self.tokens.len(), &|_| true);
-        let description = chaski_models::describe(&files).unwrap();
+        self.distance_of(&rows, &chaski_models::describe(&files).unwrap())
+    }
 
+    pub fn distance_of(&self, rows: &Rows, description: &Description) -> f32 {
         let mut pairs: Vec<(f32, f32)> = Vec::new();
         let mut compare = |ours: &[f32], theirs: &[f32]| {
             assert_eq!(ours.len(), theirs.len());

@@ -1,5 +1,7 @@
 //! What back ends, caches and adapters rely on in a program.
 
+use std::collections::BTreeSet;
+
 use chaski_formats::{ModelFiles, WeightType};
 use chaski_models::BuildOptions;
 use chaski_program::{Op, Program, Retention, Rows};
@@ -29,6 +31,26 @@ fn a_last_layer_is_ordered_for_fusing_and_narrows_after_attention() {
         ["blk.0.l_out", "blk.1.attn_output", "output"].map(rows),
         [Rows::Tokens, Rows::Outputs, Rows::Logits]
     );
+}
+
+#[test]
+fn layers_that_borrow_keys_and_values_run_only_for_outputs() {
+    let program = build(gguf("gemma4")).unwrap();
+    let rows = |name| program.main().nodes.iter().find(|node| node.name == name).unwrap().shape.rows;
+    assert_eq!(
+        ["blk.1.attn_k", "blk.1.ffn_up", "blk.2.attn_q"].map(rows),
+        [Rows::Tokens, Rows::Outputs, Rows::Outputs]
+    );
+}
+
+#[test]
+fn a_name_stands_for_one_product() {
+    for name in twin_names() {
+        let nodes = build(&forms(&name)[0]).unwrap().passes.into_iter().flat_map(|pass| pass.nodes);
+        let names: Vec<_> =
+            nodes.filter(|node| !node.op.projections().is_empty()).map(|node| node.name).collect();
+        assert_eq!(names.iter().collect::<BTreeSet<_>>().len(), names.len(), "{name}");
+    }
 }
 
 #[test]

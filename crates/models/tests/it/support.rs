@@ -64,7 +64,11 @@ pub struct Parts {
 
 impl Parts {
     pub fn of(name: &str) -> Self {
-        let files = ModelFiles::open(gguf(name)).unwrap();
+        Self::of_file(gguf(name))
+    }
+
+    pub fn of_file(path: PathBuf) -> Self {
+        let files = ModelFiles::open(path).unwrap();
         let tensors = files.tensors().iter().map(|info| files.tensor(&info.name).unwrap().unwrap()).collect();
         Self { metadata: files.metadata().clone(), tensors }
     }

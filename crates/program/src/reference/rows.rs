@@ -19,6 +19,7 @@ impl Reference {
 
     pub(super) fn row_of(&self, step: &Step, node: &Node, row: usize) -> Vec<f32> {
         let (read, width) = (|value: &Value| self.row(step, *value, row), node.shape.width);
+        let token_row = || step.selected(node.shape.rows, row);
         match &node.op {
             Op::Embed { table, by } => match (by, step.input) {
                 (Lookup::Input, Input::Embeddings(numbers) | Input::Paired(_, numbers)) => {
@@ -34,10 +35,12 @@ impl Reference {
             }
             Op::Rope { input, rope } => {
                 let (rope, mut result) = (&self.program.ropes[rope.0], read(input).to_vec());
-                rotate(rope, step.positions[row] as f32, rope.magnitude, &mut result);
+                rotate(rope, step.positions[token_row()] as f32, rope.magnitude, &mut result);
                 result
             }
-            Op::Attention { query, slot, attention } => self.attend(step, row, read(query), *slot, attention),
+            Op::Attention { query, slot, attention } => {
+                self.attend(step, token_row(), read(query), *slot, attention)
+            }
             Op::Add { left, right } => read(left).iter().zip(read(right)).map(|(a, b)| a + b).collect(),
             Op::Scale { input, factors } => {
                 read(input).iter().zip(factors.iter().cycle()).map(|(x, factor)| x * factor).collect()
@@ -63,7 +66,9 @@ impl Reference {
     fn project(&self, projection: &Projection, input: &[f32]) -> Vec<f32> {
         let bias = |output: usize| projection.bias.as_ref().map_or(0.0, |bias| bias[output]);
         let rows = self.matrices[projection.matrix.0].chunks(input.len());
-        rows.enumerate().map(|(output, weights)| dot(weights, input) + bias(output)).collect()
+        rows.enumerate()
+            .map(|(output, weights)| dot(weights, input) * projection.scale + bias(output))
+            .collect()
     }
 
     fn mix(&self, mixture: &Experts, input: &[f32], scores: &[f32]) -> Vec<f32> {

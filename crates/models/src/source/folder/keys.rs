@@ -40,6 +40,7 @@ const KEYS: &[(&str, &[&str])] = &[
     ("ssm.state_size", &["linear_key_head_dim"]),
     ("ssm.group_count", &["linear_num_key_heads"]),
     ("ssm.time_step_rank", &["linear_num_value_heads"]),
+    ("embedding_length_out", &["backbone_hidden_size"]),
     ("decoder_block_count", &["num_decoder_layers"]),
     ("expert_group_count", &["n_group"]),
     ("expert_group_used_count", &["topk_group"]),

@@ -12,7 +12,7 @@ use chaski_formats::ModelFiles;
 pub(crate) use self::config::Config;
 pub(super) use self::keys::config_name;
 use super::{Settings, Weights};
-use crate::architectures::{ALL, Architecture};
+use crate::architectures::{self, Architecture};
 use crate::{Error, Result};
 
 /// Pairs of a Hugging Face name and GGUF's for the same thing.
@@ -59,8 +59,7 @@ impl Folder {
     pub fn open(files: &ModelFiles) -> Result<(&'static Architecture, Self)> {
         let mut config = Config::read(files)?;
         let model_type: String = config.require("model_type")?;
-        let (architecture, family) = ALL
-            .iter()
+        let (architecture, family) = architectures::with_companions()
             .flat_map(|architecture| architecture.folders.iter().map(move |family| (architecture, family)))
             .find(|(_, family)| {
                 family.model_types.contains(&model_type.as_str()) && (family.applies)(&config)
@@ -109,7 +108,7 @@ impl Folder {
             (Some(output), Some(table)) if is_tied == Some(true) && output.shape() == table.shape() => {
                 let middle = table.rows() / 2..table.rows().min(table.rows() / 2 + 8);
                 if output.row_bytes(middle.clone()) == table.row_bytes(middle) {
-                    weights.take_optional("output.weight");
+                    weights.remove("output.weight");
                 }
             }
             _ => {}
