@@ -8,10 +8,14 @@ use chaski_cpu::{CpuBackend, CpuModel, Isa, LoadOptions, Packing};
 use chaski_program::{Backend, BlockId, BlockKind, KvType, Program};
 
 use crate::cache::{Full, Store};
+use crate::system::Topology;
 use crate::{Error, Model, Result};
 
 /// A model's weights, in the form that its back end wants.
-pub(crate) struct Weights(CpuModel);
+pub(crate) struct Weights {
+    /// Each with its NUMA node, which matters only if there are several.
+    copies: Vec<(usize, CpuModel)>,
+}
 
 fn refused(error: impl ToString) -> Error {
     Error::Device(error.to_string())
@@ -22,11 +26,26 @@ impl Weights {
     pub fn load(program: &Arc<Program>, lock: bool, fits: bool, pool: &ThreadPool) -> Result<Self> {
         let packing = if fits { Packing::AtLoad } else { Packing::OnUse };
         let options = LoadOptions { isa: Isa::detect().map_err(refused)?, lock, packing };
-        CpuModel::load(Arc::clone(program), options, pool).map(Self).map_err(refused)
+        Ok(Self { copies: vec![(0, CpuModel::load(Arc::clone(program), options, pool).map_err(refused)?)] })
+    }
+
+    pub fn load_on_each_node(program: &Arc<Program>, lock: bool, topology: &Topology) -> Result<Self> {
+        let copies = topology.on_each_node(|place| {
+            let (_, copy) =
+                Self::load(program, lock, true, &ThreadPool::new(place.threads))?.copies.remove(0);
+            Ok((place.nodes[0], copy))
+        })?;
+        Ok(Self { copies })
+    }
+
+    /// The copy on a node that the calling thread may run on.
+    fn nearest(&self) -> &CpuModel {
+        let nodes = if self.copies.len() > 1 { Topology::detect().nodes() } else { Vec::new() };
+        &self.copies.iter().find(|(node, _)| nodes.contains(node)).unwrap_or(&self.copies[0]).1
     }
 
     pub fn device_name(&self) -> String {
-        format!("CPU ({})", self.0.isa())
+        format!("CPU ({})", self.copies[0].1.isa())
     }
 }
 
@@ -39,7 +58,7 @@ pub(crate) struct Device {
 
 impl Device {
     pub fn new(model: &Model, kv: KvType, pool: ThreadPool) -> Self {
-        Self { backend: CpuBackend::new(model.weights().0.clone(), kv, pool), transit: Vec::new() }
+        Self { backend: CpuBackend::new(model.weights().nearest().clone(), kv, pool), transit: Vec::new() }
     }
 
     /// Sets aside the buffers for a step of `tokens` rows, `outputs` of which want logits.

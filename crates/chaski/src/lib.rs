@@ -46,8 +46,8 @@ pub use context::{
 };
 pub use device::ThreadPool;
 pub use engine::{
-    Completion, EmbedInput, EmbedRequest, Embedding, Engine, EngineOptions, Event, Finish, FinishReason,
-    Logprobs, Pending, Prompt, Request, Stats, Stream, Timings, Token, Truncate, Usage,
+    Completion, DiskCache, EmbedInput, EmbedRequest, Embedding, Engine, EngineOptions, Event, Finish,
+    FinishReason, Logprobs, Pending, Prompt, Request, Stats, Stream, Timings, Token, Truncate, Usage,
 };
 pub use error::{Error, Result};
 pub use model::{Model, ModelInfo, ModelOptions};

@@ -1,6 +1,7 @@
 //! Sequences kept for later requests that start the same way.
 
 use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
 
 use chaski_program::PAGE_CELLS;
 
@@ -39,6 +40,8 @@ pub(crate) struct Prefixes {
     entries: Vec<Entry>,
     cap: Option<usize>,
     largest: usize,
+    /// Hears the tokens of each sequence that is kept, as far as it has room.
+    pub on_keep: Option<SyncSender<(Arc<Scope>, Vec<u32>)>>,
 }
 
 /// Whether `long` can resume wherever `short` can.
@@ -51,7 +54,7 @@ fn covers(long: &Sequence, short: &Sequence) -> bool {
 
 impl Prefixes {
     pub fn new(cap: Option<usize>) -> Self {
-        Self { entries: Vec::new(), cap, largest: 0 }
+        Self { entries: Vec::new(), cap, largest: 0, on_keep: None }
     }
 
     /// The sequences kept under a scope.
@@ -69,6 +72,9 @@ impl Prefixes {
     ) {
         if len + sequence.encoder_cells == 0 {
             return;
+        }
+        if let Some(listener) = &self.on_keep {
+            let _ = listener.try_send((Arc::clone(scope), sequence.tokens[..len].to_vec()));
         }
         let mut sequence = blocks.fork(sequence, len, Hold::Kept);
         blocks.slide(&mut sequence);

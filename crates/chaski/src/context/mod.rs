@@ -22,6 +22,7 @@ pub use self::hooks::OpOutput;
 pub use self::results::Results;
 use self::results::Stored;
 pub use self::state::StatePart;
+pub(crate) use self::state_file::{Identity, Reader, Writer};
 pub use self::steps::Steps;
 use crate::cache::{Blocks, Hold, Sequence};
 use crate::device::{Device, ThreadPool};

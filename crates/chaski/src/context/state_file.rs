@@ -54,7 +54,7 @@ pub(super) fn frame_bytes(words: usize) -> usize {
     MAGIC.len() + size_of::<u32>() + size_of::<Identity>() + size_of::<u32>() * words + 3 * size_of::<u64>()
 }
 
-pub(super) struct Writer<W> {
+pub(crate) struct Writer<W> {
     sink: W,
     hash: Xxh3,
 }
@@ -85,7 +85,7 @@ impl<W: Write> Writer<W> {
     }
 }
 
-pub(super) struct Reader<R> {
+pub(crate) struct Reader<R> {
     source: R,
     hash: Xxh3,
 }

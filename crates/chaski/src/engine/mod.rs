@@ -1,11 +1,14 @@
 //! The high level: requests in, streams out, with batching and reuse looked after.
 
+mod crew;
+mod disk;
 mod embedding;
 mod event;
 mod generation;
 mod inputs;
 mod prepare;
 mod request;
+mod router;
 mod stats;
 mod stepper;
 mod stream;
@@ -19,6 +22,8 @@ use std::time::Duration;
 use chaski_models::Pooling;
 use chaski_program::KvType;
 
+use self::crew::Crew;
+pub use self::disk::DiskCache;
 use self::embedding::PreparedInputs;
 pub use self::embedding::{EmbedRequest, Embedding, Pending};
 pub use self::event::{Completion, Event, Finish, FinishReason, Logprobs, Timings, Token, Usage};
@@ -29,17 +34,14 @@ pub use self::stats::Stats;
 use self::stepper::Settings;
 use self::stream::Replies;
 pub use self::stream::Stream;
-use self::task::{Line, Places, Task};
-use self::worker::Worker;
 use crate::error::require;
-use crate::model::thread_pool;
-use crate::scheduler::Job;
+use crate::system::CpuSet;
 use crate::{Error, Model, Result, Workload};
 
 /// Room for this many snapshots is added to the cache of a windowed or recurrent model.
 const SNAPSHOTS: usize = 8;
 
-/// An engine's sizes. None of them changes a result.
+/// An engine's sizes, which but for `queue` are each worker's. Only `kv` changes a result.
 #[derive(Clone, Debug)]
 pub struct EngineOptions {
     /// The tokens of cache that all requests share; one request may use them all. By default each
@@ -54,12 +56,20 @@ pub struct EngineOptions {
     pub batch: usize,
     /// How keys and values are stored. This does change results, by its rounding.
     pub kv: KvType,
-    /// Threads of its own. By default it shares the model's.
+    /// Threads of its own. By default a lone worker shares the model's, and a pinned one has a
+    /// thread for each of its cores.
     pub threads: Option<usize>,
     /// The most bytes kept for reuse. By default 1 GiB more than the longest sequence so far.
     pub reuse_bytes: Option<usize>,
     /// About how long a stream may pause while other requests' prompts run.
     pub max_stall: Duration,
+    /// Workers that share the weights, each with its own cache and pinned to its own cores. By
+    /// default one for each list of `cores`, or else one that is not pinned.
+    pub workers: Option<usize>,
+    /// One list of CPUs for the workers to share out, or a list for each.
+    pub cores: Vec<CpuSet>,
+    /// Keeps prefixes across restarts. Off by default, since it stores prompts.
+    pub disk_cache: Option<DiskCache>,
 }
 
 impl Default for EngineOptions {
@@ -73,6 +83,9 @@ impl Default for EngineOptions {
             threads: None,
             reuse_bytes: None,
             max_stall: Duration::from_millis(300),
+            workers: None,
+            cores: Vec::new(),
+            disk_cache: None,
         }
     }
 }
@@ -86,11 +99,9 @@ pub struct Engine(Arc<Shared>);
 
 struct Shared {
     model: Model,
-    worker: Worker,
-    places: Places,
+    crew: Crew,
     context: usize,
     parallel: usize,
-    queue: usize,
 }
 
 impl Engine {
@@ -104,12 +115,14 @@ impl Engine {
 
     /// An engine of given sizes.
     pub fn with_options(model: &Model, options: EngineOptions) -> Result<Self> {
-        let threads = options.threads.unwrap_or(model.pool().threads());
+        let placements = crew::placements(&options)?;
+        let pinned = placements.iter().flatten().map(|placement| placement.threads).min();
+        let threads = options.threads.or(pinned).unwrap_or(model.pool().threads());
         let parallel = options.parallel.unwrap_or(threads.saturating_mul(8).clamp(16, 64));
         let most = Self::MAX_PARALLEL;
         require!((1..=most).contains(&parallel), "parallel must be from 1 to {most}, not {parallel}");
 
-        let (info, spare) = (model.info(), model.spare_memory());
+        let (info, spare) = (model.info(), model.spare_memory() / placements.len());
         // One sequence must fit, with the copy that it writes while a snapshot shares its blocks.
         let one = Workload { context: 0, sequences: 2, batch: options.batch, kv: options.kv };
         let context = model.fit_context(options.context, one, spare)?;
@@ -129,27 +142,20 @@ impl Engine {
             max_stall: options.max_stall,
         };
 
-        let shared_pool = model.pool().clone();
-        let worker = Worker::spawn(model.clone(), settings, move || {
-            options.threads.map_or(Ok(shared_pool), thread_pool)
-        })?;
-        let (context, queue) = (info.longest_sequence(context), options.queue);
-        Ok(Self(Arc::new(Shared {
-            model: model.clone(),
-            worker,
-            places: Places::default(),
-            context,
-            parallel,
-            queue,
-        })))
+        let (context, parallel) = (info.longest_sequence(context), parallel * placements.len());
+        let crew = Crew::start(model, placements, settings, &options)?;
+        Ok(Self(Arc::new(Shared { model: model.clone(), crew, context, parallel })))
     }
 
     /// Checks and queues a request. It tokenizes on this thread, and never waits for the model.
     pub fn submit(&self, request: Request) -> Result<Stream> {
+        let caller = request.scope.clone();
         let prepared = Prepared::new(self.model(), self.context(), request)?;
         let samples = prepared.samples();
         let ends_a_job = |event: &Event| matches!(event, Event::Finish(_));
-        let replies = self.enqueue(samples, ends_a_job, |line| prepared.jobs(self.model(), line))?;
+        let receiver =
+            self.0.crew.submit((&caller, &prepared.prompt), |line| prepared.jobs(self.model(), line))?;
+        let replies = Replies::new(receiver, self.clone(), samples, ends_a_job);
         Ok(Stream { replies, prompt: prepared.prompt, truncated: prepared.truncated, samples })
     }
 
@@ -163,7 +169,8 @@ impl Engine {
     pub fn embed(&self, request: EmbedRequest) -> Result<Pending> {
         let inputs = PreparedInputs::new(self.model(), self.context(), request)?;
         let embeddings = vec![Embedding::default(); inputs.len()];
-        Ok(Pending { replies: self.enqueue(inputs.len(), |_| true, |line| inputs.jobs(line))?, embeddings })
+        let receiver = self.0.crew.submit(("", &[]), |line| inputs.jobs(line))?;
+        Ok(Pending { replies: Replies::new(receiver, self.clone(), embeddings.len(), |_| true), embeddings })
     }
 
     /// Scores each document against a query. The raw score is the first of each result's values.
@@ -171,19 +178,6 @@ impl Engine {
         let inputs =
             documents.iter().map(|document| EmbedInput::Texts(query.into(), document.as_ref().into()));
         self.embed(EmbedRequest { pooling: Some(Pooling::Rank), truncate, ..EmbedRequest::new(inputs) })
-    }
-
-    fn enqueue<T>(
-        &self,
-        count: usize,
-        ends_a_job: fn(&T) -> bool,
-        jobs: impl FnOnce(&Line<T>) -> Vec<Job<Task>>,
-    ) -> Result<Replies<T>> {
-        let Shared { places, worker, parallel, queue, .. } = &*self.0;
-        let (line, receiver) =
-            places.open(parallel.saturating_add(*queue)).ok_or(Error::QueueFull { limit: *queue })?;
-        worker.submit(jobs(&line))?;
-        Ok(Replies::new(receiver, self.clone(), count, ends_a_job))
     }
 
     /// The model that it runs.
@@ -196,27 +190,35 @@ impl Engine {
         self.0.context
     }
 
-    /// The most samples that run at once.
+    /// The most samples that run at once, on all its workers.
     pub fn parallel(&self) -> usize {
         self.0.parallel
     }
 
-    /// Its figures as of the last step.
+    /// Its figures as of the last step, summed over its workers.
     pub fn stats(&self) -> Stats {
-        self.0.worker.stats()
+        self.0.crew.stats().fold(Stats::default(), Stats::plus)
+    }
+
+    /// Each worker's figures.
+    pub fn worker_stats(&self) -> Vec<Stats> {
+        self.0.crew.stats().collect()
     }
 
     /// Forgets all that is kept in memory for reuse, and gives that memory back.
     pub fn clear_cache(&self) -> Result<()> {
-        self.0.worker.visit(|blocks, prefixes| {
-            prefixes.clear(blocks);
-            blocks.free_spares();
+        self.0.crew.inboxes().try_for_each(|worker| {
+            worker.visit(|blocks, prefixes| {
+                prefixes.clear(blocks);
+                blocks.free_spares();
+            })
         })
     }
 
     /// Stops within an op, for all clones. Open streams and later requests get [`Error::Stopped`].
+    /// With a disk cache it then finishes the saves that are due, for at most 5 seconds.
     pub fn shutdown(&self) {
-        self.0.worker.stop();
+        self.0.crew.stop();
     }
 }
 

@@ -35,3 +35,25 @@ pub struct Stats {
     /// The time spent in them.
     pub busy: Duration,
 }
+
+impl Stats {
+    /// The figures of two workers together.
+    pub(super) fn plus(self, other: Self) -> Self {
+        Self {
+            queued: self.queued + other.queued,
+            running: self.running + other.running,
+            cache_bytes: self.cache_bytes + other.cache_bytes,
+            kept_bytes: self.kept_bytes + other.kept_bytes,
+            cache_limit: self.cache_limit + other.cache_limit,
+            cache_tokens: self.cache_tokens + other.cache_tokens,
+            requests: self.requests + other.requests,
+            prompt_tokens: self.prompt_tokens + other.prompt_tokens,
+            cached_tokens: self.cached_tokens + other.cached_tokens,
+            generated_tokens: self.generated_tokens + other.generated_tokens,
+            computed_tokens: self.computed_tokens + other.computed_tokens,
+            set_aside: self.set_aside + other.set_aside,
+            steps: self.steps + other.steps,
+            busy: self.busy + other.busy,
+        }
+    }
+}

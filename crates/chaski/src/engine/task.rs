@@ -47,6 +47,10 @@ pub(super) struct Places(Arc<AtomicUsize>);
 struct Place(Arc<AtomicUsize>);
 
 impl Places {
+    pub fn taken(&self) -> usize {
+        self.0.load(Ordering::Acquire)
+    }
+
     /// A line for a new request, unless `limit` have one.
     pub fn open<T>(&self, limit: usize) -> Option<(Line<T>, Receiver<Result<T>>)> {
         self.0

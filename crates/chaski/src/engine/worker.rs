@@ -34,9 +34,44 @@ pub(super) struct Status {
     pub stats: Mutex<Stats>,
 }
 
+/// The way to a worker's thread, for any number of others.
+#[derive(Clone)]
+pub(super) struct Inbox(Sender<Message>);
+
+impl Inbox {
+    pub fn submit(&self, jobs: Vec<Job<Task>>) -> Result<()> {
+        self.0.send(Message::Request(jobs)).map_err(|_| Error::Stopped)
+    }
+
+    /// Has `work` run on the worker's thread between two steps. No result comes if the worker stops.
+    pub fn post<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Stepper) -> T + Send + 'static,
+    ) -> Receiver<T> {
+        let (reply, result) = mpsc::channel();
+        let visit = move |stepper: &mut Stepper| {
+            let value = work(stepper);
+            stepper.publish_stats();
+            drop(reply.send(value));
+        };
+        let _ = self.0.send(Message::Visit(Box::new(visit)));
+        result
+    }
+
+    /// Posts work on the cache, and waits for its result.
+    pub fn visit<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Blocks<Device>, &mut Prefixes) -> T + Send + 'static,
+    ) -> Result<T> {
+        let result =
+            self.post(|stepper| work(&mut stepper.scheduler.blocks, &mut stepper.scheduler.prefixes));
+        result.recv().map_err(|_| Error::Stopped)
+    }
+}
+
 /// The handle of a worker, which stops when this is dropped.
 pub(super) struct Worker {
-    inbox: Sender<Message>,
+    pub inbox: Inbox,
     status: Arc<Status>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
@@ -65,36 +100,22 @@ impl Worker {
             .spawn(work)
             .map_err(Error::io("start a thread"))?;
         started.recv().map_err(|_| Error::Stopped)??;
-        Ok(Self { inbox, status, thread: Mutex::new(Some(thread)) })
-    }
-
-    pub fn submit(&self, jobs: Vec<Job<Task>>) -> Result<()> {
-        self.inbox.send(Message::Request(jobs)).map_err(|_| Error::Stopped)
-    }
-
-    /// Runs `work` on the worker's thread between two steps, and waits for its result.
-    pub fn visit<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Blocks<Device>, &mut Prefixes) -> T + Send + 'static,
-    ) -> Result<T> {
-        let (reply, result) = mpsc::channel();
-        let visit = move |stepper: &mut Stepper| {
-            let value = work(&mut stepper.scheduler.blocks, &mut stepper.scheduler.prefixes);
-            stepper.publish_stats();
-            drop(reply.send(value));
-        };
-        self.inbox.send(Message::Visit(Box::new(visit))).map_err(|_| Error::Stopped)?;
-        result.recv().map_err(|_| Error::Stopped)
+        Ok(Self { inbox: Inbox(inbox), status, thread: Mutex::new(Some(thread)) })
     }
 
     pub fn stats(&self) -> Stats {
         *self.status.stats.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Breaks off the step in progress, and waits for the thread to end.
-    pub fn stop(&self) {
+    /// Breaks off the step in progress, and every later one. Visits still run.
+    pub fn interrupt(&self) {
         self.status.stopping.store(true, Ordering::Relaxed);
-        let _ = self.inbox.send(Message::Stop);
+    }
+
+    /// Interrupts it, and waits for its thread to end.
+    pub fn stop(&self) {
+        self.interrupt();
+        let _ = self.inbox.0.send(Message::Stop);
         if let Some(thread) = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take() {
             // Its panic was reported as it happened, and its streams end with an error.
             let _ = thread.join();
@@ -109,7 +130,7 @@ impl Drop for Worker {
 }
 
 fn serve(mut stepper: Stepper, inbox: &Receiver<Message>) {
-    let mut patience = Some(LINGER);
+    let (mut patience, mut messages) = (Some(LINGER), Vec::new());
     loop {
         let first = match patience {
             Some(patience) => inbox.recv_timeout(patience),
@@ -124,7 +145,9 @@ fn serve(mut stepper: Stepper, inbox: &Receiver<Message>) {
             }
             _ => {}
         }
-        for message in first.into_iter().chain(inbox.try_iter()) {
+        // Only those that are here now, or a long transfer could keep the next step waiting.
+        messages.extend(first.into_iter().chain(inbox.try_iter()));
+        for message in messages.drain(..) {
             match message {
                 Message::Request(jobs) => stepper.accept(jobs),
                 Message::Visit(visit) => visit(&mut stepper),

@@ -35,6 +35,8 @@ pub struct ModelOptions {
     pub chat_template: Option<String>,
     /// The bytes that the weights and one context or engine may take. By default, what is free.
     pub memory: Option<usize>,
+    /// Keep a copy of the weights on each NUMA node, for the workers that are pinned there.
+    pub copy_per_node: bool,
 }
 
 impl Default for ModelOptions {
@@ -47,6 +49,7 @@ impl Default for ModelOptions {
             threads: None,
             chat_template: None,
             memory: None,
+            copy_per_node: false,
         }
     }
 }
@@ -88,13 +91,20 @@ impl Model {
     fn from_info(info: ModelInfo) -> Result<Self> {
         let began = Instant::now();
         let options = info.options();
-        let smallest = info.estimate(&Workload::new(1));
+        let mut smallest = info.estimate(&Workload::new(1));
+        let nodes = options.copy_per_node.then(system::Topology::detect);
+        smallest.model *= nodes.as_ref().map_or(1, |topology| topology.nodes().len());
         let (needed, available) =
             (smallest.model + smallest.cache + smallest.compute, free_memory(options, 0));
         let fits = needed <= available;
         if !fits {
             let error = Error::DoesNotFit { what: "the model".into(), needed, available };
-            if !options.mmap || options.mlock || options.quantize.is_some() || options.memory.is_some() {
+            if !options.mmap
+                || options.mlock
+                || options.quantize.is_some()
+                || options.memory.is_some()
+                || options.copy_per_node
+            {
                 return Err(error);
             }
             tracing::warn!("{error}, so its weights will be read from disk as they are used, which is slow");
@@ -110,7 +120,10 @@ impl Model {
             }),
         };
         let pool = thread_pool(options.threads.unwrap_or_else(system::default_threads))?;
-        let weights = Weights::load(info.program(), options.mlock, fits, &pool)?;
+        let weights = match nodes {
+            Some(topology) => Weights::load_on_each_node(info.program(), options.mlock, &topology)?,
+            None => Weights::load(info.program(), options.mlock, fits, &pool)?,
+        };
         info.files().check_reads()?;
         let resident_bytes = if fits { smallest.model } else { 0 };
         let load_time = began.elapsed();

@@ -98,7 +98,7 @@ impl<T> Job<T> {
     }
 
     /// The tokens that may come from the cache.
-    pub(super) fn reusable(&self) -> &[u32] {
+    pub fn reusable(&self) -> &[u32] {
         &self.text.tokens[..self.text.wanted.start]
     }
 }

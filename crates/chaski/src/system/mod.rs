@@ -3,6 +3,7 @@
 mod affinity;
 mod cgroup;
 mod cpu_set;
+mod placement;
 mod topology;
 
 use std::num::NonZero;
@@ -12,6 +13,7 @@ use std::thread;
 pub use self::affinity::pin_thread;
 use self::cgroup::Cgroups;
 pub use self::cpu_set::{CpuSet, ParseCpuSetError};
+pub use self::placement::Placement;
 pub use self::topology::Topology;
 
 /// One thread for each physical core that this thread's affinity and the CPU quota allow.

@@ -5,7 +5,7 @@ use std::fs;
 use chaski::system::{self, CpuSet, Topology};
 use tempfile::TempDir;
 
-fn tree<P: AsRef<str>, T: AsRef<str>>(files: impl IntoIterator<Item = (P, T)>) -> TempDir {
+pub fn tree<P: AsRef<str>, T: AsRef<str>>(files: impl IntoIterator<Item = (P, T)>) -> TempDir {
     let root = TempDir::new().unwrap();
     for (path, text) in files {
         let path = root.path().join(path.as_ref());

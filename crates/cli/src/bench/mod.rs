@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 use chaski::{Context, ContextOptions};
-use chaski_cpu::{Footprint, Isa, Limits, Pool};
+use chaski_cpu::{Footprint, Isa, Limits};
 use clap::{Args, value_parser};
 use serde::Serialize;
 use serde_json::json;
@@ -110,7 +110,7 @@ pub fn run(args: BenchArgs) -> Result<()> {
     };
     let model = info.load()?;
     let isa = Isa::detect()?;
-    let limits = Limits::measure(isa, &Pool::new(model.pool().threads()));
+    let limits = Limits::measure(isa, model.pool());
     let footprint = Footprint::of(info.program(), options.kv);
     let mut context = Context::with_options(&model, options)?;
 

@@ -1,9 +1,11 @@
 //! How requests are batched and cached.
 
 use std::num::NonZero;
+use std::path::PathBuf;
 
 use anyhow::Result;
-use chaski::{ContextOptions, Engine, EngineOptions, KvType, ModelInfo};
+use chaski::system::CpuSet;
+use chaski::{ContextOptions, DiskCache, Engine, EngineOptions, KvType, ModelInfo};
 use clap::Args;
 
 use super::{Count, ModelFlags};
@@ -59,6 +61,22 @@ pub struct EngineFlags {
     /// Only the server has a flag for this.
     #[arg(skip)]
     pub queue: Option<usize>,
+
+    /// Keep prompts' cache on disk, across restarts [default DIR: $XDG_CACHE_HOME/chaski/prompts]
+    #[arg(long, value_name = "DIR")]
+    pub disk_cache: Option<Option<PathBuf>>,
+
+    /// MiB that the disk cache may take [default: 10240]
+    #[arg(long, value_name = "MIB", requires = "disk_cache")]
+    pub disk_cache_size: Option<NonZero<u64>>,
+
+    /// Workers that share the weights, each on its own cores; -t, -c and -np are then for each
+    #[arg(long, value_name = "N")]
+    pub workers: Option<NonZero<usize>>,
+
+    /// CPUs to pin to, as in 0-7,16; repeat it to give each worker its own
+    #[arg(long, value_name = "LIST")]
+    pub cores: Vec<CpuSet>,
 }
 
 impl EngineFlags {
@@ -71,6 +89,14 @@ impl EngineFlags {
             queue: self.queue.unwrap_or(defaults.queue),
             kv: self.cache.cache_type,
             reuse_bytes: self.cache_ram.map(|mib| mib.0.unwrap_or(usize::MAX).saturating_mul(1 << 20)),
+            threads: self.model.threads().filter(|_| self.workers.is_some() || !self.cores.is_empty()),
+            workers: self.workers.map(NonZero::get),
+            cores: self.cores.clone(),
+            disk_cache: self.disk_cache.clone().map(|folder| {
+                let usual = DiskCache::default();
+                let bytes = self.disk_cache_size.map_or(usual.bytes, |mib| mib.get().saturating_mul(1 << 20));
+                DiskCache { folder: folder.unwrap_or(usual.folder), bytes }
+            }),
             ..defaults
         }
     }

@@ -54,6 +54,10 @@ pub struct ModelFlags {
     #[arg(long)]
     pub mlock: bool,
 
+    /// Keep a copy of the weights on each NUMA node, for --workers
+    #[arg(long)]
+    pub copy_per_node: bool,
+
     /// A Jinja chat template to use instead of the model's
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub chat_template: Option<String>,
@@ -97,6 +101,7 @@ impl ModelFlags {
         let options = ModelOptions {
             mmap: !self.no_mmap,
             mlock: self.mlock,
+            copy_per_node: self.copy_per_node,
             quantize: self.quant.or(located.quantize),
             context: self.context(),
             threads: self.threads(),

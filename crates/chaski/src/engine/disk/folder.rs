@@ -1,0 +1,122 @@
+//! The disk cache's files: a subfolder for each model and way of running it, under one cap.
+//!
+//! Every file has the frame of saved state, and is renamed into place. None is synced: after a power
+//! cut its checksum fails, and it is made again. A file's date says when it was last of use.
+
+use std::fs::{self, DirBuilder, DirEntry, File};
+use std::io::{self, BufReader, BufWriter};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::DiskCache;
+use super::entry::Key;
+use crate::context::{Identity, Reader, Writer};
+use crate::{Error, Result};
+
+const SUBFOLDER: &str = "chaski-";
+/// What a file takes on disk is rounded up to about this.
+const FILE_UNIT: u64 = 4096;
+
+pub(super) struct Folder {
+    root: PathBuf,
+    own: PathBuf,
+    identity: Identity,
+    pub cap: u64,
+}
+
+/// The room that a file of this many bytes of content takes, with its frame.
+pub(super) fn room_for(bytes: usize) -> u64 {
+    (bytes as u64 + 256).next_multiple_of(FILE_UNIT)
+}
+
+fn children(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten()
+}
+
+/// Whatever else the user keeps in the same place is left alone.
+fn is_subfolder(child: &DirEntry) -> bool {
+    let is_hash = |text: &str| text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    child.file_type().is_ok_and(|kind| kind.is_dir())
+        && child.file_name().to_str().and_then(|name| name.strip_prefix(SUBFOLDER)).is_some_and(is_hash)
+}
+
+impl Folder {
+    pub fn open(options: &DiskCache, identity: Identity) -> io::Result<Self> {
+        let hash = xxh3_128(&[&identity.model[..], &identity.settings].concat());
+        let root = std::path::absolute(&options.folder)?;
+        let folder =
+            Self { own: root.join(format!("{SUBFOLDER}{hash:032x}")), root, identity, cap: options.bytes };
+        // A place that cannot be written is refused now, not at the first save.
+        folder.draft()?;
+        folder.make_room(0);
+        Ok(folder)
+    }
+
+    /// The folder is made each time, since a user may delete a cache whenever they like.
+    fn draft(&self) -> io::Result<tempfile::NamedTempFile> {
+        let mut builder = DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        builder.recursive(true).create(&self.own)?;
+        tempfile::Builder::new().suffix(".draft").tempfile_in(&self.own)
+    }
+
+    /// The words of each listing. One that cannot be read is removed.
+    pub fn listings(&self) -> Vec<Vec<u32>> {
+        let names = children(&self.own).filter_map(|child| child.file_name().into_string().ok());
+        let read = |name: String| self.read(&name, &mut []).inspect_err(|_| self.remove(&name)).ok();
+        names.filter(|name| name.ends_with(Key::LISTING)).filter_map(read).collect()
+    }
+
+    /// Fills `cells` from a file, and gives its words.
+    pub fn read(&self, name: &str, cells: &mut [u8]) -> Result<Vec<u32>> {
+        let file = File::open(self.own.join(name)).map_err(Error::io("read the disk cache"))?;
+        let (mut reader, words) = Reader::begin(BufReader::new(file), &self.identity)?;
+        reader.read(cells)?;
+        reader.check_sum().map(|()| words)
+    }
+
+    pub fn write(&self, name: &str, words: &[u32], cells: &[u8], used: SystemTime) -> io::Result<()> {
+        let draft = self.draft()?;
+        let mut writer = Writer::begin(BufWriter::new(draft.as_file()), &self.identity, words)?;
+        writer.write(cells)?;
+        writer.end()?;
+        draft.as_file().set_modified(used)?;
+        draft.persist(self.own.join(name)).map(drop).map_err(io::Error::from)
+    }
+
+    /// Dates a file, and says whether it is there.
+    pub fn touch(&self, name: &str, used: SystemTime) -> bool {
+        File::options().write(true).open(self.own.join(name)).and_then(|file| file.set_modified(used)).is_ok()
+    }
+
+    pub fn remove(&self, name: &str) {
+        // Another process may have been first.
+        let _ = fs::remove_file(self.own.join(name));
+    }
+
+    /// Removes the least recently used files of any model until `bytes` more fit, and names them.
+    pub fn make_room(&self, bytes: u64) -> Vec<String> {
+        let describe = |file: DirEntry| {
+            let facts = file.metadata().ok()?;
+            Some((facts.modified().ok()?, facts.len().next_multiple_of(FILE_UNIT), file.path()))
+        };
+        let subfolders = children(&self.root).filter(is_subfolder);
+        let mut files: Vec<_> =
+            subfolders.flat_map(|sub| children(&sub.path())).filter_map(describe).collect();
+        files.sort_unstable();
+        let mut total = bytes + files.iter().map(|(_, size, _)| size).sum::<u64>();
+        let mut removed = Vec::new();
+        for (_, size, path) in files {
+            if total <= self.cap {
+                break;
+            }
+            total -= size;
+            let _ = fs::remove_file(&path);
+            removed.extend(path.strip_prefix(&self.own).ok().and_then(Path::to_str).map(str::to_owned));
+        }
+        removed
+    }
+}
