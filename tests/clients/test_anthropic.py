@@ -39,6 +39,16 @@ def test_thinking_text_and_tool_use_stream_and_go_back(client):
         client.messages.create(**AGENT | {"messages": turns}, max_tokens=2000)
 
 
+def test_a_budget_ends_the_thinking_of_a_model_that_would_go_on(client):
+    tool = {"name": "vote", "input_schema": {"type": "object", "properties": {"yes": {"type": "boolean"}}}}
+    forced = {"tools": [tool], "tool_choice": {"type": "tool", "name": "vote"}}
+    request = {"model": "endless", "messages": HI, "thinking": {"type": "enabled", "budget_tokens": 4}}
+    request |= {"max_tokens": 99, "extra_body": {"chat_template_kwargs": {"start": "<think>"}}}
+    for fields, answer in [({}, "text"), (forced, "tool_use")]:
+        content = client.messages.create(**request, **fields).content
+        assert (content[0].thinking, content[1].type) == ("and on it go", answer)
+
+
 def test_input_tokens_leave_out_cached_ones(client):
     request = {"model": "greeter", "messages": HI, "system": "You carry knotted cords. " * 10}
     total = client.messages.count_tokens(**request).input_tokens

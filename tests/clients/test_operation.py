@@ -72,6 +72,21 @@ def test_a_signal_ends_open_streams_and_the_process_cleanly(models, stop):
         assert server.process.wait(60) == 0
 
 
+def test_a_prompt_kept_on_disk_outlasts_a_restart_for_its_own_key(tmp_path):
+    request = {"prompt": list(range(3, 303)) * 2, "n_predict": 4, "n_probs": 1, "seed": 1}
+
+    def run(key):
+        with Server(twin("llama"), "--disk-cache", tmp_path, "--api-key", key, key=key) as server:
+            reply = server.call("/completion", request)
+            server.process.terminate()
+            assert server.process.wait(60) == 0
+            return reply["tokens_cached"] > 500, reply["completion_probabilities"]
+
+    cached, cold = run("one")
+    assert not cached
+    assert [run("one"), run("two")] == [(True, cold), (False, cold)]
+
+
 def test_one_request_may_use_the_whole_context_that_all_share():
     with Server(twin("llama"), "--ctx-size", 256, "-np", 4) as server:
         prompts = [[token] * 200 for token in range(10, 14)]

@@ -114,6 +114,18 @@ def test_what_a_model_or_a_user_writes_stays_text(page, server):
     assert page.title() == "Chaski"
 
 
+def test_markdown_is_the_same_streamed_and_survives_runs_of_marks(page, server):
+    page.goto(server.url)
+    same = """async (texts) => {
+      const { renderMarkdown } = await import("./page/markdown.js");
+      const whole = (text) => { const node = document.createElement("div"); renderMarkdown(node, text); return node; };
+      const growing = whole("");
+      return texts.every((text) => (renderMarkdown(growing, text), growing.isEqualNode(whole(text))));
+    }"""
+    runs = [mark * 3000 for mark in ["> ", "- ", "*a ", "[", "`", "**_", "|\n", "1. \n "]]
+    assert page.evaluate(same, [ESSAY[:end] for end in range(len(ESSAY))] + runs)
+
+
 def test_stop_cancels_and_retry_replaces(page, server):
     page.goto(server.url)
     reply = send(page, "Go", "endless")
@@ -136,7 +148,7 @@ def test_settings_and_conversations_outlast_a_reload(page, server):
         expect(finished(send(page, "Second"))).to_contain_text("Cut at the token limit")
     body = sent.value.post_data_json
     assert [message["content"] for message in body["messages"]] == ["Be brief.", "Second"]
-    assert (body["temperature"], body["max_tokens"]) == (0, 2)
+    assert (body["temperature"], body["max_tokens"], body["top_k"]) == (0, 2, 40)
 
     page.reload()
     expect(page.locator("#conversations .title")).to_have_text(["Second", "First"])

@@ -1,4 +1,4 @@
-// The server's OpenAI routes, at addresses relative to the page so that a proxy may move them.
+// The server's routes, at addresses relative to the page so that a proxy may move them.
 
 import { apiKey } from "./store.js";
 
@@ -17,6 +17,13 @@ async function request(path, options = {}) {
 export async function chatModels() {
   const { data } = await (await request("v1/models")).json();
   return data.filter((model) => model.abilities.includes("completion")).map((model) => model.id);
+}
+
+/** The model's recommended sampling, which suits a chat better than OpenAI's defaults. */
+export async function recommended(model, signal) {
+  const props = await (await request(`props?${new URLSearchParams({ model })}`, { signal })).json();
+  const { temperature, top_k, top_p, min_p, repeat_penalty, repeat_last_n } = props.default_generation_settings.params;
+  return { temperature, top_k, top_p, min_p, repeat_penalty, repeat_last_n };
 }
 
 /** Yields the chunks of a streamed chat completion. */

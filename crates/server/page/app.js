@@ -1,6 +1,6 @@
 // The chat page: conversations, the composer and the settings.
 
-import { chatModels, streamChat } from "./api.js";
+import { chatModels, recommended, streamChat } from "./api.js";
 import { element } from "./dom.js";
 import { replyView, userView } from "./message.js";
 import { apiKey, conversations, settings } from "./store.js";
@@ -105,7 +105,8 @@ async function writeReply(signal) {
   }
   paint(true);
   try {
-    for await (const { choices: [choice], timings } of streamChat(fields, signal)) {
+    const defaults = await recommended(fields.model, signal);
+    for await (const { choices: [choice], timings } of streamChat({ ...defaults, ...fields }, signal)) {
       message.content += choice?.delta.content ?? "";
       message.reasoning += choice?.delta.reasoning_content ?? "";
       message.timings = timings ?? message.timings;

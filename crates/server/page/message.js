@@ -10,11 +10,11 @@ function figures({ timings, ending }) {
   if (timings) {
     parts.push(
       `${count(timings.predicted_n)} tokens at ${count(timings.predicted_per_second, 1)} tok/s`,
-      `prompt ${count(timings.prompt_n + timings.cache_n)} in ${count(timings.prompt_ms / 1000, 2)} s`,
+      `prompt ${count(timings.prompt_n + timings.cache_n)} in ${count(timings.prompt_ms)} ms`,
       `${count(timings.cache_n)} cached`,
     );
   }
-  return parts.join(" · ");
+  return parts.map((part) => part.replaceAll(" ", "\u00a0")).join(" · ");
 }
 
 export function userView(message) {

@@ -42,6 +42,8 @@ pub struct Defaults {
     pub template_variables: Map<String, Value>,
     /// Turns a thinking model's reasoning on or off.
     pub reasoning: Option<bool>,
+    /// The most tokens of reasoning in a reply.
+    pub reasoning_budget: Option<usize>,
     /// Replaces the model's way of making one embedding from its tokens.
     pub pooling: Option<Pooling>,
     /// Lets a reply go on past the context by forgetting its start.

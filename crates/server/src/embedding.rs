@@ -39,6 +39,8 @@ impl Embedded {
 impl EmbedJob {
     pub async fn run(self, call: &Call) -> Result<Embedded> {
         limits::check("the number of inputs", self.inputs.len(), limits::INPUTS)?;
+        let query_bytes = self.query.as_ref().map_or(0, String::len);
+        limits::check("the query's length in bytes", query_bytes, limits::QUERY_BYTES)?;
         let (need, pooling) = match self.query {
             Some(_) => (Need::Rank, Some(Pooling::Rank)),
             None => (Need::Embed, call.app.defaults.pooling),

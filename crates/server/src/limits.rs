@@ -13,10 +13,18 @@ pub const STOPS: usize = 256;
 pub const STOP_BYTES: usize = 1024;
 /// Alternatives reported for each token.
 pub const TOP_LOGPROBS: usize = 100;
+/// Log-probabilities reported for a prompt: its tokens times their alternatives times the samples.
+pub const PROMPT_SCORES: usize = 1 << 22;
 /// Tokens that a request biases.
 pub const BIASES: usize = 1 << 18;
 /// Texts to embed, or documents to rank, in a request.
 pub const INPUTS: usize = 4096;
+/// Bytes in the query that documents are ranked for.
+pub const QUERY_BYTES: usize = 64 << 10;
+/// Bytes in the name of a namespace of tools.
+pub const NAMESPACE_BYTES: usize = 256;
+/// Paths in llama-server's `response_fields`.
+pub const RESPONSE_FIELDS: usize = 256;
 /// Events of a stream that may wait unread before the request is ended.
 pub const UNREAD_EVENTS: usize = 1 << 16;
 /// Responses kept for `previous_response_id`.

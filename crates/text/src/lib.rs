@@ -23,7 +23,7 @@ pub use chat::{Chat, ChatTemplate, Ending, Message, Role, ToolCall};
 pub use constraint::{Constraint, Grammar, TokenMask};
 pub use error::{Error, Result};
 pub use prepare::{Prepared, ReplyOptions, ToolChoice};
-pub use reply::{Reply, ReplyCall, ReplyEvent, ReplyParser};
+pub use reply::{ReasoningBudget, Reply, ReplyCall, ReplyEvent, ReplyParser};
 pub use special_tokens::SpecialTokens;
 pub use stream::{Chunk, TextStream};
 pub use tokenizer::{Encode, FillInMiddle, Pair, Tokenizer};

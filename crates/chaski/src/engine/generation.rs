@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use chaski_text::{Constraint, TextStream};
+use chaski_text::{Constraint, ReasoningBudget, TextStream};
 
 use super::task::{Line, Task};
 use super::{Event, Finish, FinishReason, Logprobs, Timings, Token, Usage};
@@ -15,6 +15,7 @@ use crate::{Error, Model, Result, Sampler};
 pub(super) struct Rules {
     pub model: Model,
     pub max_tokens: usize,
+    pub reasoning_budget: Option<ReasoningBudget>,
     pub stop_tokens: Vec<u32>,
     pub visible_controls: Vec<u32>,
     pub context: usize,
@@ -42,6 +43,7 @@ pub(crate) struct Generation {
     sample: usize,
     sampler: Sampler,
     constraint: Option<Constraint>,
+    reasoning_budget: Option<ReasoningBudget>,
     stream: TextStream,
     /// How many of the job's tokens are the prompt's.
     prompt_len: usize,
@@ -66,6 +68,7 @@ impl Generation {
             usage: rules.usage,
             started: None,
             first_token: None,
+            reasoning_budget: rules.reasoning_budget.clone(),
             rules,
             sample,
             sampler,
@@ -131,6 +134,9 @@ impl Generation {
             return Ok(());
         }
 
+        if next == text.tokens.len() {
+            self.limit_reasoning(text)?;
+        }
         let top = self.sampler.settings().logprobs;
         let sample = match text.tokens.get(next) {
             Some(&forced) => Sample::score(logits, forced, top.unwrap_or(0))?,
@@ -142,6 +148,17 @@ impl Generation {
         }
         if let Some(kept) = self.rules.shift_after.filter(|_| text.ending.is_none()) {
             self.shift(text, kept);
+        }
+        Ok(())
+    }
+
+    /// Appends the tokens that close the reasoning, once its budget is spent.
+    fn limit_reasoning(&mut self, text: &mut Text) -> Result<()> {
+        let Some(budget) = &mut self.reasoning_budget else { return Ok(()) };
+        let closing = budget.closing(self.rules.model.tokenizer(), &text.tokens[self.prompt_len..])?;
+        for token in closing.into_iter().take(self.rules.context.saturating_sub(text.tokens.len())) {
+            self.constraint.iter_mut().try_for_each(|constraint| constraint.consume(token))?;
+            text.tokens.push(token);
         }
         Ok(())
     }

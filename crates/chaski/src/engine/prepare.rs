@@ -94,6 +94,7 @@ impl Prepared {
         let rules = Arc::new(Rules {
             model: model.clone(),
             max_tokens: request.max_tokens.unwrap_or(usize::MAX),
+            reasoning_budget: request.reasoning_budget.clone(),
             stop_tokens: request.stop_tokens.clone(),
             visible_controls: request.visible_controls.clone(),
             context: self.context,

@@ -1,6 +1,6 @@
 //! What to generate.
 
-use chaski_text::{Chat, Constraint};
+use chaski_text::{Chat, Constraint, ReasoningBudget};
 
 use crate::Sampling;
 
@@ -73,6 +73,8 @@ pub struct Request {
     pub prompt_logprobs: Option<usize>,
     /// A grammar that the text must follow.
     pub constraint: Option<Constraint>,
+    /// Ends a thinking model's reasoning after some tokens.
+    pub reasoning_budget: Option<ReasoningBudget>,
     /// Cut a long prompt instead of refusing it.
     pub truncate: Option<Truncate>,
     /// When the context is full, forget the older half of it and go on.
@@ -111,6 +113,7 @@ impl Request {
             logprobs: None,
             prompt_logprobs: None,
             constraint: None,
+            reasoning_budget: None,
             truncate: None,
             context_shift: false,
             scope: String::new(),

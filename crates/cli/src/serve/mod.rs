@@ -105,6 +105,10 @@ struct ReplyFlags {
     #[arg(long, alias = "rea", value_name = "WHEN", value_parser = ["on", "off", "auto"], default_value = "auto")]
     reasoning: String,
 
+    /// The most tokens of reasoning, after which the model must answer
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    reasoning_budget: Option<Count>,
+
     /// How an embedding's tokens become one vector [default: as the model says]
     #[arg(long)]
     pooling: Option<PoolingName>,
@@ -167,6 +171,7 @@ pub fn run(args: ServeArgs) -> Result<()> {
         max_tokens: replies.max_tokens.and_then(|count| count.0),
         template_variables: replies.chat_template_kwargs.unwrap_or_default(),
         reasoning: (replies.reasoning != "auto").then(|| replies.reasoning == "on"),
+        reasoning_budget: replies.reasoning_budget.and_then(|count| count.0),
         context_shift: replies.context_shift,
         pooling: replies.pooling.map(Into::into),
     };

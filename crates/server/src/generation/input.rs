@@ -61,9 +61,15 @@ impl Input {
         Self::Raw(vec![Part::Text(text)])
     }
 
-    pub fn encode(self, model: &Lease, defaults: &Defaults, grammar: Option<Grammar>) -> Result<Encoded> {
+    pub fn encode(
+        self,
+        model: &Lease,
+        defaults: &Defaults,
+        grammar: Option<Grammar>,
+        reasoning_budget: Option<usize>,
+    ) -> Result<Encoded> {
         let request = match self {
-            Self::Chat(chat) => return chat.encode(model, defaults, grammar),
+            Self::Chat(chat) => return chat.encode(model, defaults, grammar, reasoning_budget),
             Self::Raw(parts) => Request::new(Part::encode_all(&parts, model)?),
             Self::Infill(infill) => infill.encode(model)?,
         };
@@ -122,11 +128,17 @@ impl ChatInput {
         }
     }
 
-    fn encode(mut self, model: &Lease, defaults: &Defaults, grammar: Option<Grammar>) -> Result<Encoded> {
+    fn encode(
+        mut self,
+        model: &Lease,
+        defaults: &Defaults,
+        grammar: Option<Grammar>,
+        reasoning_budget: Option<usize>,
+    ) -> Result<Encoded> {
         for (name, value) in &defaults.template_variables {
             self.set_unless_given(name, value.clone());
         }
-        if let Some(on) = defaults.reasoning {
+        if let Some(on) = (reasoning_budget == Some(0)).then_some(false).or(defaults.reasoning) {
             self.set_thinking(on);
         }
         self.options.format = grammar;
@@ -134,6 +146,7 @@ impl ChatInput {
         let mut request = Request::new(prepared.ids);
         request.branch_points = prepared.branch_points;
         request.visible_controls = prepared.markers;
+        request.reasoning_budget = reasoning_budget.and_then(|tokens| prepared.parser.budget(tokens));
         request.reply = self.chat.ending != Ending::Continue;
         Ok(Encoded {
             request,
@@ -144,7 +157,7 @@ impl ChatInput {
 
     /// The prompt's tokens, exactly as a generation would get them.
     pub fn tokens(self, model: &Lease, defaults: &Defaults) -> Result<Vec<u32>> {
-        match self.encode(model, defaults, None)?.request.prompt {
+        match self.encode(model, defaults, None, defaults.reasoning_budget)?.request.prompt {
             chaski::Prompt::Tokens(ids) => Ok(ids),
             _ => unreachable!("a chat is encoded to tokens"),
         }

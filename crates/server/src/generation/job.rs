@@ -11,7 +11,7 @@ use crate::app::{Call, hex, off_thread, random_bytes};
 use crate::error::{ApiError, Dialect, Result};
 use crate::limits;
 use crate::models::{Lease, Need};
-use crate::protocols::refuse;
+use crate::protocols::{limit, refuse};
 
 pub struct Job {
     pub model: Option<String>,
@@ -93,10 +93,14 @@ impl Job {
         let context_shift = self.context_shift.unwrap_or(defaults.context_shift);
         let steers_shift = self.options.n_keep.unwrap_or(0) != 0 || self.options.n_discard.unwrap_or(0) != 0;
         refuse([("n_keep or n_discard in a context shift", context_shift && steers_shift)])?;
+        let budget = self.options.reasoning_budget_tokens.or(self.options.thinking_budget_tokens);
+        let is_raw = !matches!(self.inputs[0], Input::Chat(_));
+        refuse([("a reasoning budget outside a chat", is_raw && limit(budget).is_some())])?;
+        let budget = budget.map_or(defaults.reasoning_budget, |tokens| limit(Some(tokens)));
 
         let (mut prompts, mut choices, mut streams) = (Vec::new(), Vec::new(), Vec::new());
         for (prompt, input) in self.inputs.into_iter().enumerate() {
-            let encoded = input.encode(&model, defaults, self.format.clone())?;
+            let encoded = input.encode(&model, defaults, self.format.clone(), budget)?;
             let mut request = encoded.request;
             request.constraint =
                 encoded.grammar.map(|grammar| Constraint::new(model.tokenizer(), &grammar)).transpose()?;
@@ -112,6 +116,10 @@ impl Job {
             request.context_shift = context_shift;
             request.scope = call.scope.clone();
             let (ids, events) = model.submit(request)?;
+            if let Some(top) = self.prompt_logprobs {
+                let scores = ids.len() * (top + 1) * self.samples;
+                limits::check("the number of a prompt's log-probabilities", scores, limits::PROMPT_SCORES)?;
+            }
             prompts.push(Prompt { ids, logprobs: self.prompt_logprobs.map(|_| Vec::new()) });
             choices.extend((0..self.samples).map(|_| Choice::new(prompt, encoded.parser.clone())));
             streams.push(events.map(move |event| (prompt, event)).boxed());

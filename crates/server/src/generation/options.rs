@@ -12,9 +12,6 @@ use crate::error::{ApiError, Result};
 use crate::limits;
 use crate::protocols::{TextOr, refuse};
 
-/// llama.cpp's `-1` for a random seed, as clients that keep it in 32 bits send it.
-const RANDOM_SEED: u64 = u32::MAX as u64;
-
 /// How tokens are chosen, and when to stop.
 #[derive(Default, Deserialize, JsonSchema)]
 #[schemars(rename = "SamplingOptions")]
@@ -50,6 +47,10 @@ pub struct Options {
     pub ignore_eos: Option<bool>,
     /// Reports each token's log-probability, with this many alternatives.
     pub n_probs: Option<usize>,
+    /// Ends a chat's reasoning after this many tokens; -1 is no limit.
+    pub reasoning_budget_tokens: Option<i64>,
+    /// The same as `reasoning_budget_tokens`.
+    pub thinking_budget_tokens: Option<i64>,
     /// A GBNF grammar that the reply must match.
     pub grammar: Option<String>,
     /// A Lark grammar that the reply must match.
@@ -87,6 +88,8 @@ pub struct Options {
     #[schemars(skip)]
     pub preserved_tokens: Option<Vec<Value>>,
     #[schemars(skip)]
+    pub reasoning_budget_message: Option<String>,
+    #[schemars(skip)]
     pub n_keep: Option<i64>,
     #[schemars(skip)]
     pub n_discard: Option<i64>,
@@ -116,6 +119,10 @@ impl Options {
             ("grammar_lazy", self.grammar_lazy == Some(true)),
             ("post_sampling_probs", self.post_sampling_probs == Some(true)),
             ("preserved_tokens", self.preserved_tokens.as_ref().is_some_and(|tokens| !tokens.is_empty())),
+            (
+                "reasoning_budget_message",
+                self.reasoning_budget_message.as_ref().is_some_and(|text| !text.is_empty()),
+            ),
             ("lora", self.lora.as_ref().is_some_and(|adapters| !adapters.is_empty())),
         ])
     }
@@ -195,7 +202,7 @@ fn seed(number: &Number) -> Result<Option<u64>> {
     let seed = number.as_u64().or(number.as_i64().map(i64::cast_unsigned));
     let seed =
         seed.ok_or_else(|| ApiError::invalid(format!("seed must be a 64-bit integer, not {number}")))?;
-    Ok(Some(seed).filter(|&seed| seed != RANDOM_SEED && number.as_i64() != Some(-1)))
+    Ok((number.as_i64() != Some(-1)).then_some(seed))
 }
 
 /// Turns off the stages that `names` leaves out, and refuses an order that the sampler does not have.

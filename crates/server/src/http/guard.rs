@@ -77,6 +77,10 @@ impl Guard {
         let text = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
         let (host, origin) = (text(header::HOST), text(header::ORIGIN));
         host.as_deref().map_or(Ok(()), |host| self.check_host(host))?;
+        // An image or a frame on another site's page is fetched without an origin.
+        let is_embedded = headers.get("sec-fetch-site").is_some_and(|site| site == "cross-site")
+            && headers.get("sec-fetch-dest").is_some_and(|place| place != "document");
+        let origin = origin.or(is_embedded.then(|| "null".into()));
         origin.map_or(Ok(()), |origin| self.check_origin(&origin, host.as_deref()))
     }
 

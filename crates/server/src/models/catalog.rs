@@ -173,7 +173,11 @@ impl Catalog {
                         && self.unload_one().await? => {}
                 Err(error) => {
                     let message = format!("cannot load {}: {error:#}", card.name);
-                    return Err(ApiError::new(ErrorKind::Internal, message));
+                    // The only model's failure ends the server, which says why.
+                    return Err(match self.entries.len() {
+                        1 => ApiError::new(ErrorKind::Internal, message),
+                        _ => ApiError::internal(message),
+                    });
                 }
             }
         };

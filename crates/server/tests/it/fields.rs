@@ -104,6 +104,10 @@ fn a_seed_of_minus_one_picks_a_new_one_each_time() {
     let seeds = [seed(), seed(), seed()];
     assert_eq!(seeds[2], server.script.last_sampling().seed.unwrap());
     assert!(seeds[0] != seeds[1] || seeds[1] != seeds[2]);
+    for (path, is_kept) in [("/completion", false), ("/v1/completions", true)] {
+        server.post(path, json!({"prompt": "", "seed": u32::MAX})).ok();
+        assert_eq!(server.script.last_sampling().seed == Some(u32::MAX.into()), is_kept, "{path}");
+    }
 }
 
 #[test]
@@ -162,6 +166,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         (CHAT, json!({"tools": [{"type": "custom"}]}), "custom"),
         (CHAT, json!({"response_format": {"type": "yaml"}}), "yaml"),
         (CHAT, json!({"chat_template": "{{ 1 }}"}), "chat_template"),
+        ("/completion", json!({"reasoning_budget_tokens": 9}), "budget"),
         (CHAT, json!({"echo": true}), "echo"),
         ("/api/chat", json!({"shift": true, "options": {"n_discard": 9}}), "n_discard"),
         ("/v1/completions", json!({"best_of": 2}), "best_of"),
@@ -225,4 +230,24 @@ fn lists_past_their_limits_are_refused() {
         );
     }
     server.post("/v1/embeddings", json!({"input": vec!["a"; limits::INPUTS + 1]})).error(400);
+}
+
+#[test]
+fn what_a_request_would_have_repeated_past_a_limit_is_refused() {
+    let server = Served::saying("");
+    let (large, many) = ("a".repeat(1 << 19), limits::CHOICES);
+    let namespace = json!({"type": "namespace", "name": large, "tools": []});
+    let full_texts = json!({"return_full_text": true, "best_of": many, "truncate": 1});
+    let scored = json!({"prompt": large[..400], "echo": true, "logprobs": 100, "n": many});
+    let cases = [
+        ("/v1/completions", json!({"prompt": vec![""; many], "suffix": large}), limits::BODY_BYTES),
+        ("/v1/completions", scored, limits::PROMPT_SCORES),
+        ("/v1/responses", json!({"input": "", "tools": [namespace]}), limits::NAMESPACE_BYTES),
+        ("/v1/rerank", json!({"query": large, "documents": ["a"]}), limits::QUERY_BYTES),
+        ("/completion", json!({"prompt": "", "response_fields": vec![""; 999]}), limits::RESPONSE_FIELDS),
+        ("/generate", json!({"inputs": large, "parameters": full_texts}), limits::BODY_BYTES),
+    ];
+    for (path, body, limit) in cases {
+        assert!(server.post(path, body).error(400).ends_with(&format!("limit is {limit}")), "{path}");
+    }
 }

@@ -77,6 +77,14 @@ fn a_foreign_origin_is_refused_unless_listed() {
 }
 
 #[test]
+fn another_site_may_link_to_the_server_but_not_embed_it() {
+    let server = Served::saying("");
+    let from_elsewhere =
+        |place| status(&server, &[("Sec-Fetch-Site", "cross-site"), ("Sec-Fetch-Dest", place)]);
+    assert_eq!(["document", "image", "iframe", "empty"].map(from_elsewhere), [200, 403, 403, 403]);
+}
+
+#[test]
 fn a_preflight_needs_no_key() {
     let asked = [("Origin", "http://localhost:3000"), ("Access-Control-Request-Headers", "authorization")];
     let reply = with_keys().send("OPTIONS", CHAT, &asked, b"");

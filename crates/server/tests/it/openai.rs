@@ -83,6 +83,12 @@ fn echo_scores_the_prompt_and_the_reply() {
 }
 
 #[test]
+fn echo_shows_a_cut_prompt_as_it_ran() {
+    let body = json!({"prompt": "abcdef", "echo": true, "truncate_prompt_tokens": 2});
+    assert_eq!(Served::saying("!").post(COMPLETIONS, body).ok()["choices"][0]["text"], "ef!");
+}
+
+#[test]
 fn prompts_may_be_texts_or_ids_and_choices_keep_their_order() {
     let server = Served::saying("!");
     let texts = |prompt| {

@@ -45,7 +45,7 @@ const TEMPLATE: &str = "{{ bos_token }}\
         {% if enable_thinking is false %}<think></think>{% endif %}\
     {% endif %}";
 
-static TOKENIZER: LazyLock<Tokenizer> = LazyLock::new(|| {
+pub static TOKENIZER: LazyLock<Tokenizer> = LazyLock::new(|| {
     // GPT-2's spelling of bytes: printable ones stand for themselves, and the rest count up from 256.
     let mut substitutes = (256..).filter_map(char::from_u32);
     let spell = |byte: u8| match byte {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::client::{CHAT, Served, chat, joined, with};
-use crate::script::{END, Then, ids};
+use crate::script::{END, TOKENIZER, Then, ids};
 
 pub const REPLY: &str = "<think>Hmm, ü.</think>Sure.\
     <tool_call>\n{\"name\": \"write\", \"arguments\": {\"code\": \"  if x:\\n    y\"}}\n</tool_call>\n\
@@ -198,10 +198,34 @@ fn reasoning_can_be_turned_off_or_left_in_the_text() {
     let server = Served::saying("<think>a</think>b");
     let raw = server.post(CHAT, with(chat("hi"), json!({"reasoning_format": "none"}))).ok();
     assert_eq!(raw["choices"][0]["message"]["content"], "<think>a</think>b");
-    for off in
-        [json!({"reasoning_effort": "none"}), json!({"chat_template_kwargs": {"enable_thinking": false}})]
-    {
+    for off in [
+        json!({"reasoning_budget_tokens": 0}),
+        json!({"reasoning_effort": "none"}),
+        json!({"chat_template_kwargs": {"enable_thinking": false}}),
+    ] {
         server.post(CHAT, with(chat("hi"), off)).ok();
         assert!(server.script.last_prompt().ends_with("<think></think>"));
+    }
+}
+
+#[test]
+fn a_budget_closes_only_open_reasoning_and_never_inside_a_tag_or_a_character() {
+    let server = Served::saying("");
+    let closed_at = |tokens: usize, reply: &str| {
+        server.post(CHAT, with(chat("hi"), json!({"reasoning_budget_tokens": tokens}))).ok();
+        let (mut budget, reply) = (server.script.last_request().reasoning_budget.unwrap(), ids(reply));
+        let closings = (0..=reply.len()).map(|at| (at, budget.closing(&TOKENIZER, &reply[..at]).unwrap()));
+        let closings = closings.filter(|(_, closing)| !closing.is_empty());
+        closings
+            .inspect(|(_, closing)| assert_eq!(*closing, ids("</think>")))
+            .map(|(at, _)| at)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(closed_at(9, "<think>abcdef"), [9]);
+    assert_eq!(closed_at(2, "\n<think>abcdef"), [8]);
+    assert_eq!(closed_at(8, "<think>🦙ab"), [11]);
+    assert_eq!(closed_at(8, "<think></b>"), [10]);
+    for over in ["<think>a</think>answer", "<thin answer", "an answer, <think>"] {
+        assert_eq!(closed_at(9, over), [0; 0], "{over}");
     }
 }

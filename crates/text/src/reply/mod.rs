@@ -4,6 +4,7 @@
 //! needs text that has not arrived. It cannot see how the text was cut, so every cut reads the same.
 
 mod bare;
+mod budget;
 pub(crate) mod formats;
 pub(crate) mod lark;
 mod literal;
@@ -15,6 +16,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Waker};
 
+pub use self::budget::ReasoningBudget;
 use self::formats::{Format, Tags};
 use self::reader::{Pipe, Reader, Task};
 pub(crate) use self::tool::Tool;

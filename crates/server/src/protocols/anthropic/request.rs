@@ -90,8 +90,8 @@ struct ToolRule {
 struct Thinking {
     /// Anything but `disabled` turns reasoning on.
     r#type: String,
-    /// A target, which the chat template gets as `thinking_budget`.
-    budget_tokens: Option<usize>,
+    /// Ends the reasoning after this many tokens.
+    budget_tokens: Option<u32>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -176,9 +176,6 @@ impl Transcript {
             };
         }
         input.set_thinking(self.thinking.as_ref().is_some_and(|thinking| thinking.r#type != "disabled"));
-        if let Some(budget) = self.thinking.and_then(|thinking| thinking.budget_tokens) {
-            input.set_unless_given("thinking_budget", budget.into());
-        }
         let OutputConfig { effort, format } = self.output_config.unwrap_or_default();
         if let Some(effort) = effort {
             input.set_effort(&effort);
@@ -191,6 +188,8 @@ impl MessageRequest {
     pub fn into_job(self) -> Result<Job> {
         let Self { max_tokens, stop_sequences, mut transcript, mut options, .. } = self;
         options.stop = stop_sequences.map(TextOr::Other).or(options.stop);
+        let budget = transcript.thinking.as_ref().and_then(|thinking| thinking.budget_tokens);
+        options.reasoning_budget_tokens = budget.map(i64::from).or(options.reasoning_budget_tokens);
         let model = transcript.model.take();
         let (input, format) = transcript.into_input()?;
         Ok(Job {

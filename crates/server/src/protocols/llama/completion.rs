@@ -12,6 +12,7 @@ use crate::generation::{
     BlockKind, Ending, Generation, Infill, Input, Job, Options, SourceFile, Totals, Update,
 };
 use crate::http::{Answer, Encoder, Frames, named_errors, respond};
+use crate::limits;
 use crate::protocols::reports::{Logprob, Timings};
 use crate::protocols::shapes::{Prompts, limit};
 
@@ -67,16 +68,17 @@ pub(super) async fn infill(call: Call, request: InfillRequest) -> Result<Answer<
 }
 
 impl Common {
-    async fn run(self, call: Call, inputs: Vec<Input>) -> Result<Answer<LlamaReplies>> {
+    async fn run(mut self, call: Call, inputs: Vec<Input>) -> Result<Answer<LlamaReplies>> {
+        let fields = self.response_fields.unwrap_or_default();
+        limits::check("the number of response_fields", fields.len(), limits::RESPONSE_FIELDS)?;
+        // Clients that keep llama.cpp's random seed of -1 in 32 bits send it like this.
+        self.options.seed.take_if(|seed| seed.as_u64() == Some(u32::MAX.into()));
         let job = Job {
             samples: self.n_cmpl.unwrap_or(1),
             max_tokens: limit(self.n_predict.or(self.max_tokens)),
             ..Job::new(self.model, inputs, Sampling::default(), self.options)
         };
-        let encoder = LlamaEncoder {
-            return_tokens: self.return_tokens == Some(true),
-            fields: self.response_fields.unwrap_or_default(),
-        };
+        let encoder = LlamaEncoder { return_tokens: self.return_tokens == Some(true), fields };
         respond(call, job, self.stream == Some(true), encoder).await
     }
 }

@@ -12,6 +12,7 @@ use crate::app::Call;
 use crate::error::{ApiError, Result};
 use crate::generation::{Generation, Infill, Input, Job, Part, Update};
 use crate::http::{Answer, Encoder, Frames, named_errors, respond};
+use crate::limits;
 use crate::protocols::reports::{character_spans, finite};
 use crate::protocols::shapes::{Prompts, refuse};
 
@@ -41,9 +42,13 @@ pub(super) async fn create(call: Call, request: CompletionRequest) -> Result<Ans
         ("echo with suffix", echo && suffix.is_some()),
     ])?;
     let prompts = prompt.unwrap_or(Prompts::Text(String::new())).into_parts()?;
+    limits::check("the number of prompts", prompts.len(), limits::CHOICES)?;
+    let suffixes = suffix.as_ref().map_or(0, String::len) * prompts.len();
+    limits::check("the suffix's bytes times the prompts", suffixes, limits::BODY_BYTES)?;
+    let may_be_cut = common.truncate_prompt_tokens.is_some();
     let text = |parts: &[Part]| if let [Part::Text(text)] = parts { Some(text.clone()) } else { None };
     let encoder = TextEncoder {
-        echoes: echo.then(|| prompts.iter().map(|parts| text(parts)).collect()),
+        echoes: echo.then(|| prompts.iter().map(|parts| text(parts).filter(|_| !may_be_cut)).collect()),
         logprobs: logprobs.is_some(),
         include_usage: common.includes_usage(),
         offsets: BTreeMap::new(),
@@ -100,7 +105,7 @@ impl TextLogprobs {
 }
 
 struct TextEncoder {
-    /// If prompts are echoed, the text of those that came as text.
+    /// If prompts are echoed, the text of those that came as text and stay whole.
     echoes: Option<Vec<Option<String>>>,
     logprobs: bool,
     include_usage: bool,

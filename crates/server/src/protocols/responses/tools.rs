@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::error::{ApiError, Result};
 use crate::http::named_errors;
+use crate::limits;
 use crate::protocols::shapes::{function_tool, required};
 
 const JOINT: &str = "__";
@@ -52,6 +53,7 @@ pub fn functions(tools: &[Value]) -> Result<Vec<Value>> {
             continue;
         }
         let mut namespace = Tool::read(tool, "namespace")?;
+        limits::check("a namespace's name in bytes", namespace.name.len(), limits::NAMESPACE_BYTES)?;
         for member in required(namespace.tools, "tools")? {
             let Tool { name, description, parameters, strict, .. } = Tool::read(&member, "function")?;
             // The namespace's description is shown once, with its first function.

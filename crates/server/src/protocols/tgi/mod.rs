@@ -126,6 +126,8 @@ async fn generate(call: Call, request: TgiRequest, stream: bool) -> Result<Answe
         details: given.details == Some(true) || scores_prompt,
         draws,
     };
+    let repeated = encoder.prefix.len().saturating_mul(samples);
+    limits::check("the full text's bytes times best_of", repeated, limits::BODY_BYTES)?;
     let base = Sampling { penalize_prompt: true, ..hosted_sampling() };
     let job = Job {
         samples,
