@@ -68,8 +68,9 @@ pub struct Lines {
 }
 
 impl Lines {
+    /// Blank lines count, so that results line up with the input, but not those that end it.
     pub fn read(&self) -> Result<Vec<String>> {
-        Ok(input::read_exactly(self.file.as_deref())?.lines().map(str::to_owned).collect())
+        Ok(input::read(self.file.as_deref())?.trim_end().lines().map(str::to_owned).collect())
     }
 }
 

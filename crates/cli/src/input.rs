@@ -24,9 +24,9 @@ pub fn read_exactly(file: Option<&Path>) -> Result<String> {
     Ok(decode_text(&bytes))
 }
 
-/// [`read_exactly`], with Windows line ends made plain and without the last line's end.
+/// [`read_exactly`], with every kind of line end made plain and without the last line's end.
 pub fn read(file: Option<&Path>) -> Result<String> {
-    let mut text = read_exactly(file)?.replace("\r\n", "\n");
+    let mut text = read_exactly(file)?.replace("\r\n", "\n").replace('\r', "\n");
     text.truncate(text.strip_suffix('\n').unwrap_or(&text).len());
     Ok(text)
 }

@@ -61,7 +61,7 @@ pub struct RunArgs {
     pub ignore_eos: bool,
 
     /// What becomes of a thinking model's reasoning
-    #[arg(long, default_value = "show")]
+    #[arg(long, alias = "rea", value_name = "HOW", default_value = "show")]
     pub reasoning: Reasoning,
 
     /// Cut a prompt that is too long, keeping the system prompt and the end
@@ -93,6 +93,7 @@ pub struct RunArgs {
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Reasoning {
     /// Print it to standard error
+    #[value(aliases = ["on", "auto"])]
     Show,
     /// Leave it out
     Hide,
@@ -112,7 +113,7 @@ impl RunArgs {
 
     pub fn system_prompt(&self) -> Result<Option<String>> {
         let from_file = self.system_prompt_file.as_deref().map(|file| input::read(Some(file))).transpose()?;
-        Ok(from_file.or_else(|| self.system_prompt.clone()))
+        Ok(from_file.map(|text| text.trim_end().to_owned()).or_else(|| self.system_prompt.clone()))
     }
 
     /// The file or the piped text, then what was typed. `None` asks for a chat.
@@ -128,6 +129,8 @@ impl RunArgs {
             None if self.prompt.is_some() || self.interactive => None,
             None => input::read_piped()?,
         };
+        // Blank space at the end is part of a text to continue, and an accident in a message.
+        let document = document.map(|text| if self.raw { text } else { text.trim_end().to_owned() });
         Ok(match (document, typed) {
             (Some(document), Some(typed)) if !document.is_empty() => Some(format!("{document}\n\n{typed}")),
             (document, typed) => typed.or(document),

@@ -59,7 +59,7 @@ fn a_control_token_in_a_message_stays_text() {
 fn prompt_files_give_one_answer_however_they_were_saved() {
     let (scratch, prompt) = (TempDir::new().unwrap(), "Señor,\nthe high pass\n");
     let (file, answer) = (scratch.path().join("prompt.txt"), greedy(&[prompt.trim_end()]).prints(""));
-    for saved in as_saved(prompt) {
+    for saved in as_saved(prompt).into_iter().chain([format!("{prompt}\n  \n").into()]) {
         fs::write(&file, &saved).unwrap();
         assert_eq!(greedy(&["-f", text(&file)]).prints(""), answer);
         assert_eq!(greedy(&[]).prints(saved), answer);

@@ -81,5 +81,11 @@ impl Run for Command {
 pub fn as_saved(text: &str) -> Vec<Vec<u8>> {
     let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     let utf16 = |bytes: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(bytes).collect();
-    vec![text.trim_end().into(), windows.clone().into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)]
+    vec![
+        text.trim_end().into(),
+        text.replace('\n', "\r").into(),
+        windows.clone().into(),
+        utf16(u16::to_le_bytes),
+        utf16(u16::to_be_bytes),
+    ]
 }

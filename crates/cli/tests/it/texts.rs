@@ -52,6 +52,7 @@ fn each_line_gets_sentence_transformers_embedding() {
     let clean = embed(input.clone().into_bytes());
     assert!(lines(&clean).iter().all(|vector| numbers(vector).len() == 8));
     as_saved(&input).into_iter().for_each(|saved| assert_eq!(embed(saved), clean));
+    assert_eq!(embed(format!("{input}\n  \n").into()), clean);
 }
 
 #[test]

@@ -48,8 +48,10 @@ impl Folder {
         let root = std::path::absolute(&options.folder)?;
         let folder =
             Self { own: root.join(format!("{SUBFOLDER}{hash:032x}")), root, identity, cap: options.bytes };
-        // A place that cannot be written is refused now, not at the first save.
+        // A place that cannot be written, or that is another user's, is refused now.
         folder.draft()?;
+        #[cfg(unix)]
+        fs::set_permissions(&folder.own, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
         folder.make_room(0);
         Ok(folder)
     }
