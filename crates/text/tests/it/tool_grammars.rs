@@ -212,3 +212,23 @@ fn a_choice_that_cannot_be_met_is_refused() {
         assert!(matches!(prepared, Err(Error::BadTools(_))));
     }
 }
+
+#[test]
+fn a_spent_budget_closes_each_formats_reasoning_as_its_grammar_and_parser_expect() {
+    for model in models() {
+        let Some((begun, _)) = thought(&model).and_then(|text| text.split_once(" <b>")) else { continue };
+        let mut chat = asking(tools(false), true);
+        chat.variables.insert("thinking".into(), true.into());
+        let (prepared, tokenizer) = (model.prepare(&chat, &choosing(ToolChoice::Required)), &model.tokenizer);
+        let mut ids = tokenizer.encode(begun, PARSE).unwrap();
+        let mut budget = prepared.parser.budget(ids.len()).expect(model.name);
+        assert!(budget.closing(tokenizer, &ids[..ids.len() - 1]).unwrap().is_empty(), "{}", model.name);
+        ids.extend(budget.closing(tokenizer, &ids).unwrap());
+        ids.extend(tokenizer.encode(&written(&model, &calls()[1..]), PARSE).unwrap());
+
+        let constraint = Constraint::new(tokenizer, prepared.grammar.as_ref().unwrap()).unwrap();
+        assert!(walks(&constraint, tokenizer, &ids), "{}", model.name);
+        let reply = parse(&prepared, [&*visible(&prepared, tokenizer, &ids)]);
+        assert_eq!((&*reply.reasoning, &complete_calls(&reply)[..]), ("Hm", &calls()[1..]), "{}", model.name);
+    }
+}
