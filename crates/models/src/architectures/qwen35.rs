@@ -14,6 +14,9 @@ pub(super) const QWEN35_MOE: Architecture =
         .with_head_for("qwen35moe");
 
 fn qwen35(net: &mut Net) -> Result<()> {
+    if net.description.labels.is_empty() {
+        net.weights.rename_all("cls.output.", "dense_2.");
+    }
     let mut attention =
         GatedAttention(SelfAttention { head_norms: true, ..SelfAttention::rotary(net, Pairing::Halves)? });
     let (recurrent, network) = (GatedDelta::new(net)?, DenseOrMixture::swiglu(net, true)?);

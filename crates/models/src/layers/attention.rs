@@ -76,7 +76,9 @@ impl SelfAttention {
         if net.has("attn_qkv") {
             let fused = Linear::take(net, "attn_qkv")?;
             let keys = (fused.rows().saturating_sub(queries) / 2).max(self.head_width);
-            return fused.split([("attn_q", queries), ("attn_k", keys), ("attn_v", keys)]);
+            let [query, key, value] =
+                fused.split([("attn_q", queries), ("attn_k", keys), ("attn_v", keys)])?;
+            return Ok([query.with_own_bias(net)?, key.with_own_bias(net)?, value.with_own_bias(net)?]);
         }
         let query = Linear::take(net, "attn_q")?.expect_rows(queries)?;
         Ok([query, Linear::take(net, "attn_k")?, Linear::take(net, "attn_v")?])

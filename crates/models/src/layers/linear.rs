@@ -117,6 +117,14 @@ impl Linear {
         Ok(Self { bias: Some(bias.to_f32()), ..self })
     }
 
+    /// Some files fuse matrices and keep their biases apart, under the parts' names.
+    pub fn with_own_bias(self, net: &mut Net) -> Result<Self> {
+        match self.bias.is_none().then(|| net.optional_tensor(&format!("{}.bias", self.name))).flatten() {
+            Some(bias) => self.with_bias(&bias),
+            None => Ok(self),
+        }
+    }
+
     pub fn halves(self, first: &str, second: &str) -> Result<[Self; 2]> {
         let rows = self.rows_in_each(2)?;
         self.split([(first, rows), (second, rows)])

@@ -33,7 +33,9 @@ pub(super) fn settings(files: &ModelFiles, architecture: &Architecture) -> Setti
     if let Some(count) = rows("token_embd.weight").or(tokens.map(|tokens| tokens.len() as u64)) {
         settings.set("vocab_size", count);
     }
-    if let Some(count) = rows("cls.output.weight").or_else(|| rows("cls.weight")) {
+    // Qwen 3.5's files use a classifier's name for a projection of the embeddings.
+    let scores = rows("cls.output.weight").or_else(|| rows("cls.weight"));
+    if let Some(count) = scores.filter(|_| architecture.name != "qwen35") {
         settings.set("classifier.output_count", count);
     }
     settings

@@ -4,7 +4,7 @@ use chaski_formats::Tensor;
 use serde_json::json;
 
 use crate::oracle::{CPU_TOLERANCE, Expected, TOLERANCE, cpu, reference};
-use crate::support::{Parts, config, with_config};
+use crate::support::{Parts, build, config, gguf, with_config};
 
 fn assert_matches(name: &str, model: impl AsRef<std::path::Path>) {
     let distance = Expected::of_twin(name).distance(model, &reference);
@@ -58,7 +58,7 @@ fn early_files_leave_out_settings() {
 
 #[test]
 fn queries_keys_and_values_may_be_fused() {
-    for (name, layer) in [("llama", 0), ("qwen35", 1), ("gemma4", 1)] {
+    for (name, layer) in [("llama", 0), ("llama-linear", 0), ("qwen35", 1), ("gemma4", 1)] {
         let mut parts = Parts::of(name);
         let matrices = ["q", "k", "v"].map(|role| parts.take(&format!("blk.{layer}.attn_{role}.weight")));
         parts
@@ -97,6 +97,17 @@ fn each_expert_may_have_a_scale_of_its_own() {
     let file = parts.write();
     assert_matches("gpt-oss", &file);
     assert!(Expected::of_twin("gpt-oss").distance(&file, &cpu) <= CPU_TOLERANCE);
+}
+
+#[test]
+fn a_qwen35_classifier_tensor_projects_the_embeddings() {
+    let mut parts = Parts::of("qwen35");
+    let first_columns: Vec<f32> = (0..8 * 32).map(|at| f32::from(at / 32 == at % 32)).collect();
+    parts.tensors.push(Tensor::from_f32("cls.output.weight", &[8, 32], &first_columns));
+    let expected = Expected::of_twin("qwen35");
+    let [plain, projected] = [build(gguf("qwen35")), build(parts.write())]
+        .map(|program| expected.run(program.unwrap(), &reference, 64, &|row| row == 5));
+    assert_eq!((&projected.hidden[0][..], projected.logits), (&plain.hidden[0][..8], plain.logits));
 }
 
 #[test]
