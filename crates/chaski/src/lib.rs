@@ -19,7 +19,7 @@
 //! - A [`Context`] runs the batches that you make, and leaves its sequences to you.
 //!
 //! On one machine a token's logits depend only on its own sequence: they are the same bits
-//! whatever the batch, the chunks, the threads or the state of the cache.
+//! whatever the batch, the chunks, the threads, the state of the cache or [`speculation`].
 
 mod cache;
 mod context;
@@ -30,6 +30,7 @@ mod model;
 mod pooling;
 pub mod sampling;
 mod scheduler;
+pub mod speculation;
 mod step_rows;
 pub mod system;
 
@@ -50,5 +51,6 @@ pub use engine::{
     FinishReason, Logprobs, Pending, Prompt, Request, Stats, Stream, Timings, Token, Truncate, Usage,
 };
 pub use error::{Error, Result};
-pub use model::{Model, ModelInfo, ModelOptions};
+pub use model::{Head, Model, ModelInfo, ModelOptions};
 pub use sampling::{Sampler, Sampling};
+pub use speculation::Speculation;

@@ -180,7 +180,8 @@ impl Supported {
             kv: args.cache.cache_type,
         });
         let [model, cache, compute] = [needs.model, needs.cache, needs.compute].map(|bytes| bytes as u64);
-        let total = model.saturating_add(cache).saturating_add(compute);
+        let total =
+            model.saturating_add(cache).saturating_add(compute).saturating_add(info.overhead() as u64);
         let uses = [(info.generates(), "generate"), (info.embeds(), "embed"), (info.ranks(), "rerank")];
         Self {
             architecture: description.architecture,
@@ -197,7 +198,7 @@ impl Supported {
         let memory = &self.memory;
         let [total, model, cache, compute, available] =
             [memory.total, memory.model, memory.cache, memory.compute, memory.available].map(HumanBytes);
-        let parts = format!("weights {model}, cache {cache}, compute {compute}");
+        let parts = format!("weights {model}, cache {cache}, compute {compute}, and the program");
         [
             ("architecture", self.architecture.to_owned()),
             ("uses", self.uses.join(", ")),

@@ -205,6 +205,7 @@ impl Step<'_> {
             require(run.rows.start == covered && !run.rows.is_empty(), "the runs do not follow each other")?;
             equal("a run's count of page tables", run.pages.len(), program.cache.groups.len())?;
             require(run.state.is_some() || !is_recurrent, "a run has no recurrent state")?;
+            require(run.trail.len() < run.rows.len(), "a run's trail is longer than its rows")?;
             covered = run.rows.end;
         }
         equal("the count of rows in runs", covered, rows)?;

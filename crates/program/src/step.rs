@@ -38,6 +38,8 @@ pub struct Run<'a> {
     pub pages: &'a [Vec<BlockId>],
     /// Present if the model is recurrent. A prediction head needs none.
     pub state: Option<StateMove>,
+    /// Receive the state after each of the rows just before its last, so that guesses can be undone.
+    pub trail: &'a [BlockId],
     /// Cells that the encoder pass filled, for cross-attention.
     pub encoder_cells: usize,
 }
@@ -46,6 +48,12 @@ impl Run<'_> {
     /// The cell of one of its rows.
     pub fn cell(&self, row: usize) -> usize {
         self.first_cell + (row - self.rows.start)
+    }
+
+    /// The blocks that receive its state, in order, each with the count of rows that come before.
+    pub fn states(&self) -> impl Iterator<Item = (BlockId, usize)> {
+        let blocks = self.trail.iter().copied().chain(self.state.map(|state| state.to));
+        blocks.zip(self.rows.len() - self.trail.len()..)
     }
 
     /// The cells that the query in `row` attends to.

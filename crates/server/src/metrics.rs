@@ -33,10 +33,12 @@ const GAUGES: [Reading; 6] = [
     ("cache_limit_bytes", "The most that the KV cache may hold", |stats| stats.cache_limit as u64),
 ];
 
-const COUNTERS: [Reading; 5] = [
+const COUNTERS: [Reading; 7] = [
     ("prompt_tokens", "Tokens in prompts, cached ones included", |stats| stats.prompt_tokens),
     ("cached_tokens", "Prompt tokens that were found in the cache", |stats| stats.cached_tokens),
     ("generated_tokens", "Tokens written", |stats| stats.generated_tokens),
+    ("drafted_tokens", "Guessed tokens that went through the model", |stats| stats.drafted_tokens),
+    ("accepted_tokens", "Guessed tokens that were right", |stats| stats.accepted_tokens),
     ("requests_set_aside", "Times that a request was paused for lack of memory", |stats| stats.set_aside),
     ("steps", "Passes over the weights", |stats| stats.steps),
 ];

@@ -6,6 +6,7 @@
 
 mod blocks;
 mod edit;
+mod guesses;
 mod pieces;
 mod prefixes;
 mod sequence;

@@ -29,6 +29,8 @@ pub(crate) struct Sequence {
 pub(crate) struct Extension {
     pub cells: Range<usize>,
     state: Option<StateMove>,
+    /// Receive the recurrent state before each of its last cells.
+    pub(super) trail: Vec<BlockId>,
 }
 
 impl Sequence {
@@ -56,12 +58,13 @@ impl Sequence {
     }
 
     /// The run that fills an extension's cells from a step's rows, starting at `first_row`.
-    pub fn run(&self, extension: &Extension, first_row: usize) -> Run<'_> {
+    pub fn run<'a>(&'a self, extension: &'a Extension, first_row: usize) -> Run<'a> {
         Run {
             rows: first_row..first_row + extension.cells.len(),
             first_cell: extension.cells.start,
             pages: &self.pages,
             state: extension.state,
+            trail: &extension.trail,
             encoder_cells: self.encoder_cells,
         }
     }
@@ -138,9 +141,15 @@ impl<S: Store> Blocks<S> {
     }
 
     fn drop_unused_pages(&mut self, sequence: &mut Sequence, group: usize) {
-        let used = self.cells_in(sequence, group).div_ceil(PAGE_CELLS);
-        for id in sequence.pages[group].drain(used..).filter(|&id| id != NO_BLOCK) {
-            self.let_go(BlockKind::Page(group), id, sequence.hold);
+        let (kind, cells) = (BlockKind::Page(group), self.cells_in(sequence, group));
+        for id in sequence.pages[group].drain(cells.div_ceil(PAGE_CELLS)..).filter(|&id| id != NO_BLOCK) {
+            self.let_go(kind, id, sequence.hold);
+        }
+        // A fork may then append to the last page without copying it.
+        if let Some(&last) =
+            sequence.pages[group].last().filter(|&&id| id != NO_BLOCK && self.holders(kind, id) == 1)
+        {
+            self.set_filled(kind, last, (cells - 1) % PAGE_CELLS + 1);
         }
     }
 
@@ -164,7 +173,7 @@ impl<S: Store> Blocks<S> {
         let cells = sequence.len()..sequence.len() + tokens.len();
         let state = self.grow(sequence, false, &cells, |blocks, sequence| blocks.move_state(sequence))?;
         sequence.tokens.extend(tokens);
-        Ok(Extension { cells, state })
+        Ok(Extension { cells, state, trail: Vec::new() })
     }
 
     /// Makes room for what an encoder pass over `count` tokens stores, in a sequence that has none.
@@ -172,11 +181,11 @@ impl<S: Store> Blocks<S> {
         debug_assert_eq!(sequence.encoder_cells, 0);
         self.grow(sequence, true, &(0..count), |_, _| Ok(()))?;
         sequence.encoder_cells = count;
-        Ok(Extension { cells: 0..count, state: None })
+        Ok(Extension { cells: 0..count, state: None, trail: Vec::new() })
     }
 
     /// Gives the encoder's groups, or the others, writable `cells`, provided that `also` succeeds.
-    fn grow<T>(
+    pub(super) fn grow<T>(
         &mut self,
         sequence: &mut Sequence,
         encoder: bool,
@@ -246,8 +255,9 @@ impl<S: Store> Blocks<S> {
         Ok(Some(StateMove { from: sequence.state.replace(to), to }))
     }
 
-    /// Lets go of the state that an extension started from.
+    /// Lets go of the states that an extension started from and passed through.
     pub fn settle(&mut self, extension: Extension) {
+        extension.trail.iter().for_each(|&id| self.let_go(BlockKind::State, id, Hold::Live));
         if let Some(StateMove { from: Some(from), to }) = extension.state
             && from != to
         {

@@ -50,7 +50,7 @@ impl Crew {
                 placement.as_ref().map(Placement::enter).transpose()?;
                 threads.or(placement.map(|placement| placement.threads)).map_or(Ok(shared), thread_pool)
             };
-            Ok((Worker::spawn(model.clone(), settings, pool)?, Places::default()))
+            Ok((Worker::spawn(model.clone(), settings.clone(), pool)?, Places::default()))
         };
         let mut crew = Self {
             router: Mutex::new(Router::new(placements.len())),

@@ -96,7 +96,7 @@ pub struct Usage {
     pub shifted_tokens: usize,
 }
 
-/// Wall-clock times, one after another.
+/// Wall-clock times, one after another, and how much guessing helped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Timings {
     /// From submitting to the first step.
@@ -105,6 +105,10 @@ pub struct Timings {
     pub prompt: Duration,
     /// From the first token to the last.
     pub generation: Duration,
+    /// Guessed tokens that went through the model.
+    pub drafted_tokens: usize,
+    /// How many of those were right.
+    pub accepted_tokens: usize,
 }
 
 /// A whole sample.

@@ -7,8 +7,11 @@ use chaski_text::{Constraint, ReasoningBudget, TextStream};
 
 use super::task::{Line, Task};
 use super::{Event, Finish, FinishReason, Logprobs, Timings, Token, Usage};
+use crate::cache::{Blocks, Scope, Sequence};
+use crate::device::Device;
 use crate::sampling::{Draw, Sample};
 use crate::scheduler::{Ending, Job, Text};
+use crate::speculation::{Draft, Record};
 use crate::{Error, Model, Result, Sampler};
 
 /// What a request's samples have in common.
@@ -19,6 +22,7 @@ pub(super) struct Rules {
     pub stop_tokens: Vec<u32>,
     pub visible_controls: Vec<u32>,
     pub context: usize,
+    pub speculate: bool,
     /// If the context may shift, how many tokens at its start stay.
     pub shift_after: Option<usize>,
     /// More events than any request has without shifting.
@@ -38,6 +42,7 @@ pub(crate) struct Generation {
     pub(super) usage: Usage,
     /// When its first step began.
     pub(super) started: Option<Instant>,
+    pub(super) record: Record,
     first_token: Option<Instant>,
     rules: Arc<Rules>,
     sample: usize,
@@ -67,6 +72,7 @@ impl Generation {
             outcome: None,
             usage: rules.usage,
             started: None,
+            record: Record::default(),
             first_token: None,
             reasoning_budget: rules.reasoning_budget.clone(),
             rules,
@@ -94,6 +100,36 @@ impl Generation {
         if self.scoring.is_none() {
             jobs.append(&mut self.held_back);
         }
+    }
+
+    /// What it has written since its prompt, if drafters may see that.
+    pub(super) fn reply<'a>(&self, text: &'a Text) -> Option<&'a [u32]> {
+        self.rules.speculate.then(|| &text.tokens[self.prompt_len..])
+    }
+
+    /// An empty draft of its next tokens, unless there is no use for one.
+    pub(super) fn draft<'a>(
+        &'a mut self,
+        text: &'a mut Text,
+        scope: &'a Scope,
+        cache: (&'a mut Blocks<Device>, &'a mut Sequence),
+    ) -> Option<Draft<'a>> {
+        let (written, unsent) = (text.tokens.len(), text.tokens.len() - 1 - text.wanted.start);
+        // A guess at the last token saves no step.
+        let to_write = self.rules.max_tokens.saturating_sub(self.usage.generated_tokens + unsent);
+        let room = to_write.min(self.rules.context.saturating_sub(written)).saturating_sub(1);
+        (self.rules.speculate && room > 0).then(|| Draft {
+            record: &mut self.record,
+            scope,
+            tokens: &mut text.tokens,
+            written,
+            room,
+            prompt_len: self.prompt_len,
+            shifted: self.usage.shifted_tokens,
+            sampler: &self.sampler,
+            grammar: self.constraint.clone(),
+            cache,
+        })
     }
 
     /// Reads the logits of the cells from the first wanted one on. `fed` holds the tokens that ran.
@@ -260,6 +296,8 @@ impl Generation {
             queued: started - self.rules.submitted,
             prompt: first_token - started,
             generation: now - first_token,
+            drafted_tokens: self.record.drafted,
+            accepted_tokens: self.record.accepted,
         };
         let (sample, seed, usage) = (self.sample, self.sampler.seed(), Usage { cached_tokens, ..self.usage });
         drop(self.held_back);

@@ -2,6 +2,7 @@
 
 mod crew;
 mod disk;
+mod drafting;
 mod embedding;
 mod event;
 mod generation;
@@ -31,12 +32,12 @@ pub use self::inputs::EmbedInput;
 use self::prepare::Prepared;
 pub use self::request::{Prompt, Request, Truncate};
 pub use self::stats::Stats;
-use self::stepper::Settings;
+use self::stepper::{Settings, Stepper};
 use self::stream::Replies;
 pub use self::stream::Stream;
 use crate::error::require;
 use crate::system::CpuSet;
-use crate::{Error, Model, Result, Workload};
+use crate::{Error, Model, Result, Speculation, Workload};
 
 /// Room for this many snapshots is added to the cache of a windowed or recurrent model.
 const SNAPSHOTS: usize = 8;
@@ -70,6 +71,8 @@ pub struct EngineOptions {
     pub cores: Vec<CpuSet>,
     /// Keeps prefixes across restarts. Off by default, since it stores prompts.
     pub disk_cache: Option<DiskCache>,
+    /// Where guesses at the next tokens come from.
+    pub speculation: Speculation,
 }
 
 impl Default for EngineOptions {
@@ -82,10 +85,11 @@ impl Default for EngineOptions {
             kv: KvType::default(),
             threads: None,
             reuse_bytes: None,
-            max_stall: Duration::from_millis(300),
             workers: None,
             cores: Vec::new(),
             disk_cache: None,
+            max_stall: Duration::from_millis(250),
+            speculation: Speculation::default(),
         }
     }
 }
@@ -140,6 +144,7 @@ impl Engine {
             parallel,
             reuse_bytes: options.reuse_bytes,
             max_stall: options.max_stall,
+            speculation: options.speculation.clone(),
         };
 
         let (context, parallel) = (info.longest_sequence(context), parallel * placements.len());
@@ -207,12 +212,10 @@ impl Engine {
 
     /// Forgets all that is kept in memory for reuse, and gives that memory back.
     pub fn clear_cache(&self) -> Result<()> {
-        self.0.crew.inboxes().try_for_each(|worker| {
-            worker.visit(|blocks, prefixes| {
-                prefixes.clear(blocks);
-                blocks.free_spares();
-            })
-        })
+        self.0
+            .crew
+            .inboxes()
+            .try_for_each(|worker| worker.post(Stepper::clear_cache).recv().map_err(|_| Error::Stopped))
     }
 
     /// Stops within an op, for all clones. Open streams and later requests get [`Error::Stopped`].

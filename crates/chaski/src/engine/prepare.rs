@@ -98,6 +98,7 @@ impl Prepared {
             stop_tokens: request.stop_tokens.clone(),
             visible_controls: request.visible_controls.clone(),
             context: self.context,
+            speculate: request.speculate,
             shift_after: request.context_shift.then_some(self.keep_first.max(1).min(self.context - 1)),
             unread_limit: (self.context + 2).saturating_mul(request.samples).max(1 << 16),
             usage: Usage {
@@ -137,11 +138,10 @@ impl Prepared {
 fn sampler(model: &Model, request: &mut Request) -> Result<Sampler> {
     let mut settings = request.sampling.take().unwrap_or_else(|| model.sampling());
     settings.logprobs = request.logprobs.or(settings.logprobs);
-    if request.ignore_eos {
-        settings
-            .logit_bias
-            .extend(model.tokenizer().end_tokens().iter().map(|&token| (token, f32::NEG_INFINITY)));
-    }
+    let tokenizer = model.tokenizer();
+    let ends = if request.ignore_eos { tokenizer.end_tokens() } else { &[] };
+    let banned = ends.iter().chain(tokenizer.suppressed_tokens());
+    settings.logit_bias.extend(banned.map(|&token| (token, f32::NEG_INFINITY)));
     model.sampler(settings)
 }
 

@@ -88,6 +88,8 @@ pub struct Request {
     pub visible_controls: Vec<u32>,
     /// The text starts afresh, as a chat's reply does, without SentencePiece's leading space.
     pub reply: bool,
+    /// Let the engine's drafters guess ahead (the default). The result is the same either way.
+    pub speculate: bool,
 }
 
 impl Request {
@@ -120,6 +122,7 @@ impl Request {
             branch_points: Vec::new(),
             visible_controls: Vec::new(),
             reply: false,
+            speculate: true,
         }
     }
 }

@@ -26,6 +26,10 @@ pub struct Stats {
     pub cached_tokens: u64,
     /// Tokens generated.
     pub generated_tokens: u64,
+    /// Guessed tokens that went through the model.
+    pub drafted_tokens: u64,
+    /// How many of those were right.
+    pub accepted_tokens: u64,
     /// Rows that went through the model, for any purpose.
     pub computed_tokens: u64,
     /// Times that a sample gave up its memory to an older one.
@@ -50,6 +54,8 @@ impl Stats {
             prompt_tokens: self.prompt_tokens + other.prompt_tokens,
             cached_tokens: self.cached_tokens + other.cached_tokens,
             generated_tokens: self.generated_tokens + other.generated_tokens,
+            drafted_tokens: self.drafted_tokens + other.drafted_tokens,
+            accepted_tokens: self.accepted_tokens + other.accepted_tokens,
             computed_tokens: self.computed_tokens + other.computed_tokens,
             set_aside: self.set_aside + other.set_aside,
             steps: self.steps + other.steps,

@@ -7,16 +7,17 @@ use std::time::{Duration, Instant};
 
 use chaski_program::{Hooks, Role};
 
-use super::Stats;
 use super::embedding::check_finite;
 use super::task::Task;
 use super::worker::Status;
+use super::{Stats, drafting};
 use crate::cache::{Blocks, Prefixes};
 use crate::device::{Device, ThreadPool};
 use crate::error::contain;
 use crate::scheduler::{Ending, Job, Limits, Scheduler};
+use crate::speculation::Controller;
 use crate::step_rows::StepRows;
-use crate::{Error, Model, Result, Workload};
+use crate::{Error, Model, Result, Speculation, Workload};
 
 /// Below this, a step costs too much for each of its rows.
 const LEAST_SHARED_BATCH: usize = 32;
@@ -24,7 +25,7 @@ const LEAST_SHARED_BATCH: usize = 32;
 const FIRST_SHARED_BATCH: usize = 64;
 
 /// One worker's sizes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Settings {
     /// What its cache must hold.
     pub workload: Workload,
@@ -33,10 +34,12 @@ pub(super) struct Settings {
     pub parallel: usize,
     pub reuse_bytes: Option<usize>,
     pub max_stall: Duration,
+    pub speculation: Speculation,
 }
 
 pub(super) struct Stepper {
     pub scheduler: Scheduler<Device, Task>,
+    controller: Controller,
     model: Model,
     status: Arc<Status>,
     stats: Stats,
@@ -67,6 +70,7 @@ impl Stepper {
     pub fn new(model: Model, settings: Settings, pool: ThreadPool, status: Arc<Status>) -> Result<Self> {
         let Settings { workload, parallel, .. } = settings;
         let program = model.info().program();
+        let controller = Controller::new(&model, &settings.speculation, &pool)?;
         let mut device = Device::new(&model, workload.kv, pool);
         device.reserve(workload.batch, parallel.min(workload.batch))?;
         let mut blocks = Blocks::new(device, &program.cache, 0);
@@ -79,6 +83,7 @@ impl Stepper {
         };
         let mut stepper = Self {
             scheduler: Scheduler::new(blocks, Prefixes::new(settings.reuse_bytes), limits),
+            controller,
             model,
             status,
             stats: Stats::default(),
@@ -95,6 +100,14 @@ impl Stepper {
         self.scheduler.jobs.is_empty()
     }
 
+    /// Forgets all that finished requests left behind.
+    pub fn clear_cache(&mut self) {
+        let Scheduler { blocks, prefixes, .. } = &mut self.scheduler;
+        prefixes.clear(blocks);
+        blocks.free_spares();
+        self.controller.clear();
+    }
+
     pub fn accept(&mut self, jobs: Vec<Job<Task>>) {
         self.stats.requests += 1;
         self.scheduler.jobs.extend(jobs);
@@ -106,6 +119,7 @@ impl Stepper {
             job.text.ending = Some(Ending::Done);
         }
         self.retire();
+        drafting::draft(&mut self.controller, &mut self.scheduler);
         self.scheduler.plan();
         let runs = !self.scheduler.plan.is_empty();
         if runs {
@@ -140,6 +154,7 @@ impl Stepper {
             if job.text.ending == Some(Ending::OutOfMemory) {
                 job.task.fail(Error::CacheFull);
             }
+            drafting::end(&mut self.controller, &job);
             job.task.finish(job.reused.unwrap_or(0));
         }
     }
@@ -198,26 +213,38 @@ impl Stepper {
         let runs: Vec<_> = runs.collect();
         let causal = info.program().pass(*role).is_some_and(|pass| pass.causal);
         let step = self.rows.step(*role, causal, &runs);
+        let began = Instant::now();
         let outputs = contain(|| Ok(blocks.store.backend_mut().run(&step, &mut StopHook(&self.status))?))?;
+        if plan.iter().all(|planned| drafting::decodes(&jobs[planned.job], &planned.extension.cells)) {
+            self.controller.note_step(step.positions.len(), began.elapsed());
+        }
 
         let mut logit_rows = outputs.logits.chunks_exact(info.logit_width().max(1));
-        let mut hidden_rows = outputs.hidden.chunks_exact(info.hidden_width(*role));
-        hidden_rows.by_ref().take(step.logits).for_each(drop);
+        let width = info.hidden_width(*role);
+        let (mut behind_logits, hidden_only) = outputs.hidden.split_at(step.logits * width);
+        let mut hidden_rows = hidden_only.chunks_exact(width);
         for planned in plan.iter() {
             let job = &mut jobs[planned.job];
             let (wanted, logits) = wanted_cells(job, *role, &planned.extension.cells);
             let source = if logits && !wanted.is_empty() { &mut logit_rows } else { &mut hidden_rows };
             let mut rows = source.clone().take(wanted.len().max(1));
             source.nth(wanted.len().max(1) - 1);
+            let hidden = behind_logits.split_off(..if logits { wanted.len() * width } else { 0 });
 
             let (task, text, fed) = job.parts();
             let read = contain(|| match task {
                 _ if wanted.is_empty() => rows.try_for_each(check_finite),
                 Task::Embed(embedder) => embedder.read(text, rows),
                 Task::Generate(generation) => {
-                    let before = generation.usage.generated_tokens;
+                    let (before, known) = (generation.usage.generated_tokens, text.tokens.len());
                     let read = generation.read(text, fed, rows);
                     self.stats.generated_tokens += (generation.usage.generated_tokens - before) as u64;
+                    let guesses = fed.get(known..).unwrap_or_default();
+                    let written = if text.rewritten { &[] } else { &text.tokens[known..] };
+                    self.stats.drafted_tokens += guesses.len() as u64;
+                    self.stats.accepted_tokens +=
+                        self.controller.judge(&mut generation.record, guesses, written) as u64;
+                    generation.record.hidden.set(wanted.start, hidden.unwrap_or_default());
                     generation.release_into(&mut self.passing);
                     read
                 }

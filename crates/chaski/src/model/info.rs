@@ -5,12 +5,17 @@ use std::path::Path;
 use std::sync::Arc;
 
 use chaski_formats::{self as formats, Located, ModelFiles, OpenOptions};
-use chaski_models::{BuildOptions, Description, Kind, Pooling};
+use chaski_models::{Description, Kind, Pooling};
 use chaski_program::{BlockKind, Lookup, MemoryUse, Op, PAGE_CELLS, Program, Retention, Role};
 
+use super::head::{self, Head};
 use crate::device::Footprint;
 use crate::error::require;
 use crate::{Error, Model, ModelOptions, Result, Workload};
+
+/// Measured with the `peak_memory` example, on vocabularies of 49,000 to 262,000 tokens.
+const PROGRAM_BYTES: usize = 10 << 20;
+const BYTES_A_TOKEN: usize = 300;
 
 /// A supported model whose weights have not been read. Clones are cheap.
 #[derive(Clone)]
@@ -45,16 +50,24 @@ impl ModelInfo {
         let options = ModelOptions { quantize: options.quantize.or(located.quantize), ..options.clone() };
         let files = ModelFiles::open_with(&located.path, OpenOptions { mmap: options.mmap })?;
         let description = chaski_models::describe(&files)?;
-        let program = chaski_models::build(
-            &files,
-            &BuildOptions { context: options.context, quant: options.quantize },
-        )?;
+        let program = head::program(&files, &options)?;
         Ok(Self {
             files: Arc::new(files),
             description: Arc::new(description),
             program: Arc::new(program),
             options,
         })
+    }
+
+    /// The same model with another prediction head, or with none.
+    pub fn with_head(&self, head: Head) -> Result<Self> {
+        let options = ModelOptions { head, ..self.options.clone() };
+        Ok(Self { program: Arc::new(head::program(&self.files, &options)?), options, ..self.clone() })
+    }
+
+    /// Whether it comes with a prediction head.
+    pub fn has_head(&self) -> bool {
+        self.program.pass(Role::Head).is_some()
     }
 
     /// Loads the tokenizer and the weights, after checking that they can fit in memory.
@@ -104,8 +117,8 @@ impl ModelInfo {
         pass.logits.map_or(0, |logits| pass.shape(logits).width)
     }
 
-    /// The peak memory of one context or engine whose cache is full. It leaves out the tokenizer
-    /// and the program around them, which take some tens of MB.
+    /// The peak memory of one context or engine whose cache is full. A process also needs
+    /// [`Self::overhead`].
     pub fn estimate(&self, workload: &Workload) -> MemoryUse {
         let footprint = Footprint::of(&self.program, workload.kv);
         let workload = self.stepping(*workload);
@@ -117,6 +130,11 @@ impl ModelInfo {
         let sequences = workload.sequences.min(tokens);
         let outputs = if self.description.kind == Kind::Encoder { tokens } else { sequences };
         MemoryUse { model: footprint.weights, cache, compute: footprint.compute(tokens, outputs, sequences) }
+    }
+
+    /// About how many bytes the tokenizer, the files' headers and the program itself take.
+    pub fn overhead(&self) -> usize {
+        PROGRAM_BYTES + BYTES_A_TOKEN * self.description.vocabulary
     }
 
     /// A workload with the batch that steps really reach: an encoder takes its input whole.

@@ -1,5 +1,6 @@
 //! A model: first what its files say, then its weights in memory.
 
+mod head;
 mod info;
 
 use std::fmt;
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 use chaski_formats::WeightType;
 use chaski_text::{ChatTemplate, Tokenizer};
 
+pub use self::head::Head;
 pub use self::info::ModelInfo;
 use crate::device::{ThreadPool, Weights};
 use crate::error::require;
@@ -37,6 +39,8 @@ pub struct ModelOptions {
     pub memory: Option<usize>,
     /// Keep a copy of the weights on each NUMA node, for the workers that are pinned there.
     pub copy_per_node: bool,
+    /// The prediction head to load with it.
+    pub head: Head,
 }
 
 impl Default for ModelOptions {
@@ -50,6 +54,7 @@ impl Default for ModelOptions {
             chat_template: None,
             memory: None,
             copy_per_node: false,
+            head: Head::default(),
         }
     }
 }

@@ -6,6 +6,7 @@
 mod dry;
 mod error;
 mod filters;
+mod guess;
 mod noise;
 mod penalties;
 mod row;
@@ -45,8 +46,8 @@ impl Vocabulary for Tokenizer {
 
 /// A sampling stage of the caller's own, run after the penalties and before the mask and filters.
 ///
-/// It may be called again for one position, or for drafted tokens that are then rejected, so its
-/// effect must depend only on its arguments.
+/// It sees only the model's own logits, never a drafter's. All of a request's samples share it, so
+/// its effect should depend only on its arguments.
 pub trait LogitProcessor: Send + Sync + fmt::Debug {
     /// Changes `logits`, which are indexed by token. Negative infinity rules a token out.
     fn process(&self, logits: &mut [f32], draw: &Draw<'_>);
@@ -172,7 +173,7 @@ impl Sampler {
             let real = &logits[..logits.len().min(self.vocabulary.size())];
             let row = if self.settings.adjusts_logits() || draw.mask.is_some() {
                 real.clone_into(&mut scratch.adjusted);
-                self.adjust(&mut scratch.adjusted, draw, &mut scratch.counts);
+                self.adjust(&mut scratch.adjusted, draw, &self.settings.processors, &mut scratch.counts);
                 Row::scan(&scratch.adjusted, &mut scratch.maxima)?
             } else {
                 raw.prefix(real.len(), &mut scratch.maxima)
@@ -188,11 +189,17 @@ impl Sampler {
         })
     }
 
-    fn adjust(&self, logits: &mut [f32], draw: &Draw<'_>, counts: &mut penalties::Counts) {
+    fn adjust(
+        &self,
+        logits: &mut [f32],
+        draw: &Draw<'_>,
+        processors: &[Arc<dyn LogitProcessor>],
+        counts: &mut penalties::Counts,
+    ) {
         penalties::add_bias(logits, &self.settings.logit_bias);
         penalties::penalize_repeats(logits, &self.settings, draw, counts);
         dry::penalize(logits, &self.settings.dry, draw.history, &*self.vocabulary, counts);
-        for processor in &self.settings.processors {
+        for processor in processors {
             processor.process(logits, draw);
         }
         if let Some(mask) = draw.mask {

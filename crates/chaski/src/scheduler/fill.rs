@@ -5,10 +5,8 @@ use std::cmp::Reverse;
 use chaski_program::Role;
 
 use super::{Ending, Job, Limits, Planned, Scheduler};
-use crate::cache::{Full, Hold, Store};
+use crate::cache::{Full, Store};
 
-/// A stream with no more rows than this to run counts as decoding.
-const DECODE_ROWS: usize = 16;
 /// Prompts get this many rows however many streams there are.
 const LEAST_PROMPT_ROWS: usize = 16;
 /// Bounds the memory of logits when a whole prompt is scored.
@@ -37,7 +35,7 @@ impl<S: Store, T> Scheduler<S, T> {
             if !ready(index, job) {
                 continue;
             }
-            if job.text.streaming && job.remaining() <= DECODE_ROWS && !encoding {
+            if job.is_decoding() {
                 let count = job.remaining() + job.text.draft.len();
                 rows += self.add_run(index, count.min(self.limits.batch.saturating_sub(rows)).max(1));
                 streams += 1;
@@ -90,11 +88,14 @@ impl<S: Store, T> Scheduler<S, T> {
 
     /// Plans up to `count` rows of a job, and says how many.
     fn add_run(&mut self, index: usize, count: usize) -> usize {
-        let count = self.run_length(&self.jobs[index], count);
+        let mut count = self.run_length(&self.jobs[index], count);
         while count > 0 && self.jobs[index].is_running() {
             match self.try_run(index, count) {
                 Ok(()) => return count,
-                Err(Full) => self.make_room(index),
+                Err(Full) if self.prefixes.evict(&mut self.blocks) => {}
+                // No guess is worth another job's memory.
+                Err(Full) if count > self.jobs[index].remaining() => count -= 1,
+                Err(Full) => self.set_one_aside(index),
             }
         }
         0
@@ -116,31 +117,18 @@ impl<S: Store, T> Scheduler<S, T> {
             unreachable!("it is running")
         };
         let (first, known) = (sequence.len(), text.tokens.len());
-        let mut checkpoint = None;
         let extension = if self.role == Role::Encoder {
             self.blocks.extend_encoder(sequence, count)
-        } else if first + count <= known {
-            self.blocks.extend(sequence, &text.tokens[first..first + count])
         } else {
-            checkpoint = self.blocks.is_recurrent().then(|| self.blocks.fork(sequence, first, Hold::Live));
-            self.blocks
-                .extend(sequence, &[&text.tokens[first..], &text.draft[..first + count - known]].concat())
-        };
-        match extension {
-            Ok(extension) => self.plan.push(Planned { job: index, extension, checkpoint }),
-            Err(full) => {
-                checkpoint.into_iter().for_each(|unused| self.blocks.release(unused));
-                return Err(full);
-            }
-        }
+            let guesses = &text.draft[..(first + count).saturating_sub(known)];
+            self.blocks.extend_guessing(sequence, &text.tokens[first..known.min(first + count)], guesses)
+        }?;
+        self.plan.push(Planned { job: index, extension });
         Ok(())
     }
 
-    /// Evicts something kept, or else sets aside the youngest job that the plan does not hold yet.
-    fn make_room(&mut self, needy: usize) {
-        if self.prefixes.evict(&mut self.blocks) {
-            return;
-        }
+    /// Takes the memory of the youngest job that the plan does not hold yet.
+    fn set_one_aside(&mut self, needy: usize) {
         let unplanned =
             |&index: &usize| self.jobs[index].is_running() && self.plan.iter().all(|run| run.job != index);
         let victim = (needy..self.jobs.len()).rfind(unplanned).expect("the needy job is one");
@@ -148,7 +136,7 @@ impl<S: Store, T> Scheduler<S, T> {
         self.shelve(victim);
         let text = &mut self.jobs[victim].text;
         // Blocks that are live with no job running belong to a transfer, which will end.
-        if alone && text.draft.is_empty() && self.blocks.live_bytes() == 0 {
+        if alone && self.blocks.live_bytes() == 0 {
             text.ending = Some(Ending::OutOfMemory);
         } else {
             text.draft.clear();

@@ -5,6 +5,9 @@ use std::sync::Arc;
 
 use crate::cache::{Scope, Sequence};
 
+/// A stream with no more rows than this to run counts as decoding.
+const DECODE_ROWS: usize = 16;
+
 /// Tokens to run, and which of their rows are wanted. Its task adds tokens as results come.
 pub(crate) struct Job<T> {
     pub task: T,
@@ -79,7 +82,17 @@ impl<T> Job<T> {
         (&mut self.task, &mut self.text, self.sequence.as_ref().map_or(&[], Sequence::tokens))
     }
 
-    pub(super) fn is_running(&self) -> bool {
+    /// The same, with its scope and its sequence, while it runs.
+    pub fn running_parts(&mut self) -> Option<(&mut T, &mut Text, &Scope, &mut Sequence)> {
+        Some((&mut self.task, &mut self.text, &self.scope, self.sequence.as_mut()?))
+    }
+
+    /// Whether it is a running stream that has nothing to catch up on.
+    pub fn is_decoding(&self) -> bool {
+        self.is_running() && self.text.streaming && !self.needs_encoding() && self.remaining() <= DECODE_ROWS
+    }
+
+    pub fn is_running(&self) -> bool {
         self.sequence.is_some()
     }
 
@@ -93,7 +106,7 @@ impl<T> Job<T> {
     }
 
     /// The rows that its next pass still needs.
-    pub(super) fn remaining(&self) -> usize {
+    pub fn remaining(&self) -> usize {
         if self.needs_encoding() { self.scope.encoder.len() } else { self.text.tokens.len() - self.done() }
     }
 

@@ -12,7 +12,7 @@ mod tests;
 use chaski_program::Role;
 
 pub(crate) use self::job::{Ending, Job, Text};
-use crate::cache::{Blocks, Extension, Prefixes, Sequence, Store, shared_len};
+use crate::cache::{Blocks, Extension, Prefixes, Store, shared_len};
 
 /// The sizes that a scheduler keeps to.
 #[derive(Clone, Copy, Debug)]
@@ -32,8 +32,6 @@ pub(crate) struct Planned {
     /// An index into [`Scheduler::jobs`].
     pub job: usize,
     pub extension: Extension,
-    /// The sequence before a draft, when recurrent state would otherwise lose its way back.
-    checkpoint: Option<Sequence>,
 }
 
 pub(crate) struct Scheduler<S, T> {
@@ -66,9 +64,8 @@ impl<S: Store, T> Scheduler<S, T> {
     /// Records a step whose results the tasks have read.
     pub fn commit(&mut self) {
         let mut plan = std::mem::take(&mut self.plan);
-        for Planned { job: index, extension, mut checkpoint } in plan.drain(..) {
+        for Planned { job: index, mut extension } in plan.drain(..) {
             let cells = extension.cells.clone();
-            self.blocks.settle(extension);
             let job = &mut self.jobs[index];
             let sequence = job.sequence.as_mut().expect("a planned job is running");
             if self.role == Role::Main && job.text.ending != Some(Ending::Spoiled) {
@@ -77,6 +74,7 @@ impl<S: Store, T> Scheduler<S, T> {
                 let known = if text.rewritten { 0 } else { cells.start };
                 let right = known + shared_len(&sequence.tokens()[known..], &text.tokens[known..]);
                 let right = if text.ending.is_none() { right.min(text.wanted.start) } else { right };
+                let resumes = self.blocks.rewind(sequence, &mut extension, right);
                 if self.blocks.needs_snapshots() {
                     for &point in
                         job.branch_points.iter().filter(|&&point| cells.start < point && point <= right)
@@ -85,16 +83,11 @@ impl<S: Store, T> Scheduler<S, T> {
                         self.prefixes.keep(&mut self.blocks, &job.scope, sequence, len);
                     }
                 }
-                if self.blocks.resumable(sequence, right) == right {
-                    self.blocks.truncate(sequence, right);
-                } else if let Some(earlier) = checkpoint.take_if(|earlier| earlier.len() <= right) {
-                    // The next step replays the tokens that were guessed right.
-                    self.blocks.release(std::mem::replace(sequence, earlier));
-                } else {
+                if !resumes {
                     self.drop_sequence(index);
                 }
             }
-            checkpoint.into_iter().for_each(|unused| self.blocks.release(unused));
+            self.blocks.settle(extension);
             self.jobs[index].text.draft.clear();
             self.jobs[index].text.rewritten = false;
         }
@@ -105,9 +98,8 @@ impl<S: Store, T> Scheduler<S, T> {
     /// Otherwise each will be tried again alone.
     pub fn abandon(&mut self) -> Option<&mut Job<T>> {
         let culprit = (self.plan.len() == 1).then(|| self.plan[0].job);
-        for Planned { job, extension, checkpoint } in std::mem::take(&mut self.plan) {
+        for Planned { job, extension } in std::mem::take(&mut self.plan) {
             self.blocks.settle(extension);
-            checkpoint.into_iter().for_each(|unused| self.blocks.release(unused));
             self.drop_sequence(job);
             self.jobs[job].suspect = true;
         }

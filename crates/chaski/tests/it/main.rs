@@ -1,4 +1,17 @@
 //! Tests of the library through its public interface.
 
+mod context;
+mod disk;
+mod embedding;
+mod exactness;
+mod generation;
+mod heads;
+mod model;
+mod reuse;
 mod sampling;
+mod serving;
+mod speculation;
+mod state;
+mod support;
 mod system;
+mod workers;

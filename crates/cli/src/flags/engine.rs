@@ -5,10 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use chaski::system::CpuSet;
-use chaski::{ContextOptions, DiskCache, Engine, EngineOptions, KvType, ModelInfo};
+use chaski::{
+    ContextOptions, DiskCache, Engine, EngineOptions, Head, KvType, ModelInfo, Speculation, formats,
+};
 use clap::Args;
 
 use super::{Count, ModelFlags};
+use crate::terminal::Downloads;
 
 /// The size of a step and the form of the cache.
 #[derive(Args, Clone, Debug)]
@@ -58,6 +61,14 @@ pub struct EngineFlags {
     #[arg(long, value_name = "MIB", alias = "cram", allow_negative_numbers = true)]
     pub cache_ram: Option<Count>,
 
+    /// A smaller model with the same vocabulary, or a prediction head, to guess ahead with
+    #[arg(long, value_name = "MODEL", aliases = ["md", "model-draft", "spec-draft-model", "hfd"])]
+    pub draft: Option<String>,
+
+    /// Guess no tokens ahead; the text is the same either way
+    #[arg(long, conflicts_with = "draft")]
+    pub no_speculation: bool,
+
     /// Only the server has a flag for this.
     #[arg(skip)]
     pub queue: Option<usize>,
@@ -103,6 +114,17 @@ impl EngineFlags {
 
     /// Loads a model and starts an engine on it.
     pub fn start(&self, info: &ModelInfo) -> Result<Engine> {
-        Ok(Engine::with_options(&info.load()?, self.options())?)
+        let mut info = if self.no_speculation { info.with_head(Head::None)? } else { info.clone() };
+        let mut draft_model = None;
+        if let Some(draft) = &self.draft {
+            let draft = formats::locate(draft, &mut Downloads::default())?;
+            match Head::alone_at(&draft.path) {
+                Some(head) => info = info.with_head(head)?,
+                None => draft_model = Some(self.model.open_located(&draft)?.with_head(Head::None)?.load()?),
+            }
+        }
+        let speculation =
+            Speculation { built_in: !self.no_speculation, draft_model, ..Speculation::default() };
+        Ok(Engine::with_options(&info.load()?, EngineOptions { speculation, ..self.options() })?)
     }
 }

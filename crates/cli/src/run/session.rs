@@ -132,8 +132,12 @@ impl<'a> Session<'a> {
         }
         if !self.args.quiet {
             let rate = |tokens: usize, time: Duration| tokens as f64 / time.as_secs_f64().max(1e-9);
+            let guesses = match timings.drafted_tokens {
+                0 => String::new(),
+                drafted => format!("; {} of {drafted} guesses right", timings.accepted_tokens),
+            };
             note(format_args!(
-                "prompt: {} tokens ({} cached), {:.1} a second; reply: {} tokens, {:.1} a second",
+                "prompt: {} tokens ({} cached), {:.1} a second; reply: {} tokens, {:.1} a second{guesses}",
                 usage.prompt_tokens,
                 usage.cached_tokens,
                 rate(usage.prompt_tokens - usage.cached_tokens, timings.prompt),

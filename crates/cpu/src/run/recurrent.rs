@@ -17,11 +17,16 @@ const CONVOLVED_TOGETHER: usize = 512;
 const STRIP_VECTORS: usize = 2;
 
 impl Runner<'_> {
-    /// Part of a run's state before and after it. The two may be the same memory.
-    fn state(&self, run: &Run, part: Range<usize>) -> (Option<View<f32>>, View<f32>) {
-        let blocks = run.state.expect("a checked step");
-        let view = |block| self.blocks.states.view(block).part(part.clone());
-        (blocks.from.map(view), view(blocks.to))
+    /// Part of a run's state before it, and after so many of its rows. The last may be the same
+    /// memory as the first.
+    fn state(
+        &self,
+        run: &Run,
+        part: Range<usize>,
+    ) -> (Option<View<f32>>, impl Iterator<Item = (View<f32>, usize)>) {
+        let view = move |block| self.blocks.states.view(block).part(part.clone());
+        let before = run.state.expect("a checked step").from.map(&view);
+        (before, run.states().map(move |(block, rows)| (view(block), rows)))
     }
 
     pub(super) fn convolve(&self, input: Value, convolution: &Convolution, result: Value) {
@@ -54,10 +59,12 @@ impl Runner<'_> {
                     }
                 }
             });
-            for index in 0..kept {
-                // SAFETY: these columns are this item's, and the source is a later row.
-                let state = unsafe { after.row(index, width).part(columns.clone()).get_mut() };
-                state.copy_from_slice(history(run.rows.len() + index));
+            for (after, rows) in after {
+                for index in 0..kept {
+                    // SAFETY: these columns are this item's, and the source is a later row.
+                    let state = unsafe { after.row(index, width).part(columns.clone()).get_mut() };
+                    state.copy_from_slice(history(rows + index));
+                }
             }
         });
     }
@@ -97,7 +104,7 @@ impl Strip<'_> {
         simd: I,
         run: &Run,
         before: Option<View<f32>>,
-        after: View<f32>,
+        after: impl Iterator<Item = (View<f32>, usize)>,
         state: &mut [f32],
     ) {
         let (stored, padded) = (self.columns.len(), STRIP_VECTORS * I::LANES);
@@ -109,11 +116,14 @@ impl Strip<'_> {
                 copy_rows(before.unwrap_or(&[]), stored, state, padded);
             }
         }
-        for row in run.rows.clone() {
-            self.advance(simd, row, state);
+        let mut done = 0;
+        for (after, rows) in after {
+            for row in std::mem::replace(&mut done, rows)..rows {
+                self.advance(simd, run.rows.start + row, state);
+            }
+            // SAFETY: as above.
+            copy_rows(state, padded, unsafe { after.get_mut() }, stored);
         }
-        // SAFETY: as above.
-        copy_rows(state, padded, unsafe { after.get_mut() }, stored);
     }
 
     #[inline(always)]

@@ -154,7 +154,14 @@ pub fn step(
         positions.extend(first_cell as u32..(first_cell + count) as u32);
         let from = (first_cell > 0).then(|| sequence.state_at(first_cell));
         let state = Some(StateMove { from, to: sequence.state_at(first_cell + count) });
-        runs.push(Run { rows, first_cell, pages: &sequence.pages, state, encoder_cells: first_cell + count });
+        runs.push(Run {
+            rows,
+            first_cell,
+            pages: &sequence.pages,
+            state,
+            trail: &[],
+            encoder_cells: first_cell + count,
+        });
     }
     let outputs: Vec<usize> = (0..positions.len()).collect();
     let (input, positions) = (Input::Embeddings(&inputs), &positions[..]);

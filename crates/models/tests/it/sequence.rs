@@ -66,6 +66,7 @@ impl Sequence {
             first_cell,
             pages: &vec![(0..PAGES).collect(); self.program.cache.groups.len()],
             state: is_recurrent.then_some(StateMove { from: (first_cell > 0).then_some(0), to: 0 }),
+            trail: &[],
             encoder_cells: self.encoder_cells,
         };
         let step = Step {

@@ -68,8 +68,8 @@ impl Reference {
             };
             result.extend((0..width).map(column));
             recent.drain(..width);
+            self.keep_state(run, row, &op.state, &recent);
         }
-        self.keep_state(run, &op.state, &recent);
         result
     }
 
@@ -97,8 +97,8 @@ impl Reference {
                     result.push(dot(query, &column));
                 }
             }
+            self.keep_state(run, row, &rule.state, &state);
         }
-        self.keep_state(run, &rule.state, &state);
         result
     }
 
@@ -109,8 +109,9 @@ impl Reference {
         }
     }
 
-    fn keep_state(&mut self, run: &Run, part: &Range<usize>, state: &[f32]) {
-        let block = run.state.expect("a checked step").to;
-        self.block_mut(BlockKind::State, block)[part.clone()].copy_from_slice(state);
+    fn keep_state(&mut self, run: &Run, row: usize, part: &Range<usize>, state: &[f32]) {
+        if let Some((block, _)) = run.states().find(|&(_, rows)| run.rows.start + rows == row + 1) {
+            self.block_mut(BlockKind::State, block)[part.clone()].copy_from_slice(state);
+        }
     }
 }

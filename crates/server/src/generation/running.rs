@@ -57,6 +57,8 @@ pub struct Totals {
     pub truncated: usize,
     pub generated: usize,
     pub reasoning: usize,
+    pub drafted: usize,
+    pub accepted: usize,
     pub prompt_time: Duration,
     pub generation_time: Duration,
 }
@@ -74,6 +76,8 @@ impl Totals {
             totals.truncated += finish.usage.shifted_tokens;
             totals.generated += finish.usage.generated_tokens;
             totals.reasoning += choice.reasoning_tokens;
+            totals.drafted += finish.timings.drafted_tokens;
+            totals.accepted += finish.timings.accepted_tokens;
             totals.prompt_time = totals.prompt_time.max(finish.timings.prompt);
             totals.generation_time = totals.generation_time.max(finish.timings.generation);
         }

@@ -83,6 +83,10 @@ pub struct Timings {
     predicted_ms: f64,
     predicted_per_token_ms: f64,
     predicted_per_second: f64,
+    /// Guessed tokens that went through the model.
+    draft_n: usize,
+    /// How many of those were right.
+    draft_n_accepted: usize,
 }
 
 impl From<Totals> for Timings {
@@ -98,6 +102,8 @@ impl From<Totals> for Timings {
             predicted_ms: totals.generation_time.as_secs_f64() * 1e3,
             predicted_per_token_ms: each_ms(totals.tokens_per_second()),
             predicted_per_second: totals.tokens_per_second(),
+            draft_n: totals.drafted,
+            draft_n_accepted: totals.accepted,
         }
     }
 }
