@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use crate::isa::with_simd;
-use crate::memory::{LINE, Region};
+use crate::memory::{LINE, PREFETCH_DISTANCE, Region};
 use crate::simd::Simd;
 use crate::{Isa, Pool};
 
@@ -64,7 +64,7 @@ fn read_rate(isa: Isa, pool: &Pool) -> f64 {
 fn read<I: Simd>(simd: I, words: &[i32]) {
     let mut all = simd.splat_int(0);
     for line in words.chunks_exact(LINE / 4) {
-        simd.prefetch(line.as_ptr().cast::<u8>().wrapping_add(2048));
+        simd.prefetch(line.as_ptr().cast::<u8>().wrapping_add(PREFETCH_DISTANCE));
         for vector in line.chunks_exact(I::LANES) {
             all = simd.or(all, simd.load_int(vector));
         }

@@ -9,6 +9,8 @@ use memmap2::{MmapMut, MmapRaw};
 
 /// Bytes in a cache line.
 pub const LINE: usize = 64;
+/// How far ahead a stream is asked for. Much nearer, and the hardware's own prefetcher is upset.
+pub const PREFETCH_DISTANCE: usize = 8192;
 const HUGE_PAGE: usize = 2 << 20;
 
 /// Zeroed memory that costs nothing until it is touched, and goes back to the system when dropped.

@@ -133,8 +133,10 @@ impl<E: Element> FloatProduct<'_, E> {
         let vector_bytes = I::LANES * size_of::<E>();
         let mut ahead = shape.ahead.wrapping_add(vector * shape.depth * vector_bytes);
         for k in 0..shape.depth {
-            for line in 0..(V * vector_bytes).div_ceil(LINE) {
-                simd.prefetch(ahead.wrapping_add(line * LINE));
+            if row == 0 {
+                for line in 0..(V * vector_bytes).div_ceil(LINE) {
+                    simd.prefetch(ahead.wrapping_add(line * LINE));
+                }
             }
             let mut weights = [simd.splat(0.0); V];
             for v in 0..V {

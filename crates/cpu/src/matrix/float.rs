@@ -5,10 +5,10 @@ use std::marker::PhantomData;
 use super::{Batch, Layout};
 use crate::Isa;
 use crate::isa::with_simd;
+use crate::memory::PREFETCH_DISTANCE;
 use crate::simd::{MAX_LANES, Simd};
 use crate::tile::{Element, FloatProduct, Shape, TILE_VECTORS};
 
-const PREFETCH_DISTANCE: usize = 2048;
 /// Keeps rows whose length is a power of two out of each other's cache sets.
 const ROW_PADDING: usize = 16;
 /// Columns that are transposed together, so that their part of the panel stays in cache.

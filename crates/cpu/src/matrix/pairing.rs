@@ -45,7 +45,7 @@ pub fn raise(levels: Levels, group: &mut [i8]) -> i32 {
     count as i32 * i32::from(peak * (peak - 128)) - term
 }
 
-/// By how much [`dot`] exceeds the true sum for these weights, whatever the activations.
+/// By how much [`dots`] exceeds the true sum for these weights, whatever the activations.
 #[inline(always)]
 pub fn excess<I: Simd>(simd: I, levels: Levels, weights: &[I::Int]) -> I::Int {
     let (unsigned, signed) = (each_byte(peak(levels)), each_byte(peak(levels) + 128));
@@ -56,21 +56,26 @@ pub fn excess<I: Simd>(simd: I, levels: Levels, weights: &[I::Int]) -> I::Int {
     sum
 }
 
-/// The sum of a group that [`raise`] has prepared, plus the [`excess`].
+/// For two vectors of weights, the sum of a group that [`raise`] has prepared, plus the [`excess`].
+/// They take turns, so that each has work while the other waits for its last term.
 #[inline(always)]
-pub fn dot<I: Simd>(simd: I, weights: &[I::Int], group: Group) -> I::Int {
-    let mut sum = simd.splat_int(group.start);
-    for first in 0..weights.len() / 2 {
-        let second = first + weights.len() / 2;
-        let activations = [group.words[first], group.words[second]];
-        if first < pairs(weights.len()) {
-            sum = add_pair(simd, sum, activations, [weights[first], weights[second]]);
-        } else {
-            sum = simd.dot_bytes(sum, weights[first], simd.splat_int(activations[0]));
-            sum = simd.dot_bytes(sum, weights[second], simd.splat_int(activations[1]));
+pub fn dots<I: Simd>(simd: I, weights: [&[I::Int]; 2], group: Group) -> [I::Int; 2] {
+    let (mut sums, len) = ([simd.splat_int(group.start); 2], group.words.len());
+    for word in 0..len {
+        if word % (len / 2) >= pairs(len) {
+            for v in 0..2 {
+                sums[v] = simd.dot_bytes(sums[v], weights[v][word], simd.splat_int(group.words[word]));
+            }
         }
     }
-    sum
+    for first in 0..pairs(len) {
+        let second = first + len / 2;
+        for v in 0..2 {
+            let activations = [group.words[first], group.words[second]];
+            sums[v] = add_pair(simd, sums[v], activations, [weights[v][first], weights[v][second]]);
+        }
+    }
+    sums
 }
 
 #[inline(always)]

@@ -7,7 +7,7 @@ use chaski_formats::quant::Block;
 use super::fields::{RowFields, VectorFields};
 use crate::simd::{Simd, each_byte, math};
 
-const MAX_GROUPS: usize = 16;
+pub const MAX_GROUPS: usize = 16;
 
 /// A block's scales for a vector of rows; see [`Block`].
 #[derive(Clone, Copy)]

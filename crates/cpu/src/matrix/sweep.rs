@@ -10,12 +10,10 @@ use super::format::Format;
 use super::operand::Operand;
 use super::pairing;
 use super::quantised::blocks;
-use super::scales::{Loaded, Scales};
+use super::scales::{Loaded, MAX_GROUPS, Scales};
 use crate::Isa;
-use crate::memory::LINE;
+use crate::memory::{LINE, PREFETCH_DISTANCE};
 use crate::simd::{Group, Simd};
-
-const PREFETCH_DISTANCE: usize = 2048;
 
 #[inline(always)]
 pub fn multiply<I: Simd, F: Format>(
@@ -89,10 +87,12 @@ fn sweep<I: Simd, F: Format, const PAIRED: bool>(
                     let mut totals = [zero; MAX_VECTORS];
                     for v in 0..vectors {
                         totals[v] = simd.load_int(&sums[v * I::LANES..]);
-                        for group in 0..F::STEP_GROUPS {
-                            let multiple = Some(multiples[v][group]);
-                            let term = dot::<I, F, PAIRED>(simd, &weights[v], record, group, multiple);
-                            totals[v] = simd.add_int(totals[v], term);
+                    }
+                    for group in 0..F::STEP_GROUPS {
+                        let multiples = Some([multiples[0][group], multiples[1][group]]);
+                        let terms = dots::<I, F, PAIRED>(simd, &weights, record, group, multiples);
+                        for v in 0..vectors {
+                            totals[v] = simd.add_int(totals[v], terms[v]);
                         }
                     }
                     for v in 0..vectors {
@@ -100,34 +100,36 @@ fn sweep<I: Simd, F: Format, const PAIRED: bool>(
                     }
                 }
             } else {
+                let first = step * F::STEP_GROUPS;
+                let scales = [
+                    Floats::<I>::of::<F>(&loaded, first),
+                    Floats::<I>::of::<F>(&loaded, first + F::STEP_GROUPS - 1),
+                ];
                 let tails = take(&mut batch, tail_words * rows).chunks_exact(tail_words);
                 for (record, (tail, results)) in records.zip(tails.zip(results.chunks_exact_mut(width))) {
-                    let mut totals = [simd.splat(0.0); MAX_VECTORS];
-                    for v in 0..vectors {
-                        totals[v] = simd.load(&results[v * I::LANES..]);
-                        for group in 0..F::STEP_GROUPS {
-                            let sum = dot::<I, F, PAIRED>(simd, &weights[v], record, group, None);
-                            let sum = simd.sub_int(sum, excess[v][group]);
-                            let part = F::scale_of(step * F::STEP_GROUPS + group);
-                            totals[v] = add_span::<I, F>(simd, totals[v], sum, &loaded[v], part, tail);
+                    for group in 0..F::STEP_GROUPS {
+                        let mut sums = dots::<I, F, PAIRED>(simd, &weights, record, group, None);
+                        for v in 0..vectors {
+                            sums[v] = simd.sub_int(sums[v], excess[v][group]);
                         }
-                    }
-                    for v in 0..vectors {
-                        simd.store(totals[v], &mut results[v * I::LANES..]);
+                        scales[group].add::<F>(simd, sums, tail, results);
                     }
                 }
             }
         }
         if const { F::Scales::MULTIPLES } {
+            let scales = Floats::<I>::of::<F>(&loaded, 0);
             let tails = take(&mut batch, tail_words * rows).chunks_exact(tail_words);
             for (sums, (tail, results)) in
                 sums.chunks_exact_mut(width).zip(tails.zip(results.chunks_exact_mut(width)))
             {
+                let mut totals = [zero; MAX_VECTORS];
                 for v in 0..vectors {
-                    let (sums, results) = (&mut sums[v * I::LANES..], &mut results[v * I::LANES..]);
-                    let sum = simd.sub_int(simd.load_int(sums), block_excess[v]);
-                    simd.store_int(zero, sums);
-                    simd.store(add_span::<I, F>(simd, simd.load(results), sum, &loaded[v], 0, tail), results);
+                    totals[v] = simd.sub_int(simd.load_int(&sums[v * I::LANES..]), block_excess[v]);
+                }
+                scales.add::<F>(simd, totals, tail, results);
+                for v in 0..vectors {
+                    simd.store_int(zero, &mut sums[v * I::LANES..]);
                 }
             }
         }
@@ -145,45 +147,66 @@ fn of_group<F: Format, T>(words: &[T], group: usize) -> &[T] {
     &words[group * count..][..count]
 }
 
-/// One group's sum for one row of the batch, times `multiple`.
+/// One group's sums for one row of the batch, times `multiples`.
 #[inline(always)]
-fn dot<I: Simd, F: Format, const PAIRED: bool>(
+fn dots<I: Simd, F: Format, const PAIRED: bool>(
     simd: I,
-    weights: &Words<I>,
+    weights: &[Words<I>; MAX_VECTORS],
     record: &[i32],
     group: usize,
-    multiple: Option<I::Int>,
-) -> I::Int {
+    multiples: Option<[I::Int; MAX_VECTORS]>,
+) -> [I::Int; MAX_VECTORS] {
     let start = if PAIRED || F::LEVELS.center != 0 { record[STEP_WORDS + group] } else { 0 };
-    let (weights, group) =
-        (of_group::<F, _>(weights, group), Group { words: of_group::<F, _>(record, group), start });
-    if PAIRED {
-        let sum = pairing::dot(simd, weights, group);
-        return if let Some(multiple) = multiple { simd.mul_int(sum, multiple) } else { sum };
+    let weights = [of_group::<F, _>(&weights[0], group), of_group::<F, _>(&weights[1], group)];
+    let group = Group { words: of_group::<F, _>(record, group), start };
+    let mut sums =
+        if PAIRED { pairing::dots(simd, weights, group) } else { [simd.splat_int(0); MAX_VECTORS] };
+    for v in 0..panel_vectors::<I>() {
+        sums[v] = match (PAIRED, multiples) {
+            (true, None) => sums[v],
+            (true, Some(multiples)) => simd.mul_int(sums[v], multiples[v]),
+            (false, None) => simd.dot(F::LEVELS, weights[v], group),
+            (false, Some(multiples)) => simd.scaled_dot(F::LEVELS, weights[v], group, multiples[v]),
+        };
     }
-    match multiple {
-        None => simd.dot(F::LEVELS, weights, group),
-        Some(multiple) => simd.scaled_dot(F::LEVELS, weights, group, multiple),
-    }
+    sums
 }
 
-/// The float step: adds an exact sum, and its minimums' term, to `total`.
-#[inline(always)]
-fn add_span<I: Simd, F: Format>(
-    simd: I,
-    total: I::Float,
-    sum: I::Int,
-    loaded: &Loaded<I>,
-    part: usize,
-    tail: &[i32],
-) -> I::Float {
-    let mut term = simd.mul(simd.to_float(sum), loaded.scales[part]);
-    if F::Scales::MINS {
-        let mut mins = simd.splat_int(0);
-        for pair in 0..Operand::<F>::MIN_PAIRS {
-            mins = simd.dot_halves(mins, loaded.min_pairs[pair], simd.splat_int(tail[1 + pair]));
+/// The scales of the float step, copied so that they stay in registers while results are stored.
+struct Floats<I: Simd> {
+    scales: [I::Float; MAX_VECTORS],
+    min_scales: [I::Float; MAX_VECTORS],
+    min_pairs: [[I::Int; MAX_GROUPS / 2]; MAX_VECTORS],
+}
+
+impl<I: Simd> Floats<I> {
+    #[inline(always)]
+    fn of<F: Format>([a, b]: &[Loaded<I>; MAX_VECTORS], group: usize) -> Self {
+        Self {
+            scales: [a.scales[F::scale_of(group)], b.scales[F::scale_of(group)]],
+            min_scales: [a.min_scale, b.min_scale],
+            min_pairs: [a.min_pairs, b.min_pairs],
         }
-        term = simd.mul_add(simd.to_float(mins), loaded.min_scale, term);
     }
-    simd.mul_add(term, simd.with_bits(simd.splat_int(tail[0])), total)
+
+    /// Adds one row's exact sums, and their minimums' terms, to its results.
+    #[inline(always)]
+    fn add<F: Format>(&self, simd: I, sums: [I::Int; MAX_VECTORS], tail: &[i32], results: &mut [f32]) {
+        let mut totals = self.scales;
+        for v in 0..panel_vectors::<I>() {
+            let mut term = simd.mul(simd.to_float(sums[v]), self.scales[v]);
+            if F::Scales::MINS {
+                let mut mins = simd.splat_int(0);
+                for pair in 0..Operand::<F>::MIN_PAIRS {
+                    mins = simd.dot_halves(mins, self.min_pairs[v][pair], simd.splat_int(tail[1 + pair]));
+                }
+                term = simd.mul_add(simd.to_float(mins), self.min_scales[v], term);
+            }
+            let row_scale = simd.with_bits(simd.splat_int(tail[0]));
+            totals[v] = simd.mul_add(term, row_scale, simd.load(&results[v * I::LANES..]));
+        }
+        for v in 0..panel_vectors::<I>() {
+            simd.store(totals[v], &mut results[v * I::LANES..]);
+        }
+    }
 }

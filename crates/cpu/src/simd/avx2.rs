@@ -79,7 +79,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     }
 
     primitives! {
-        fn prefetch(address: *const u8) = _mm_prefetch::<_MM_HINT_T0>(address.cast());
+        fn prefetch(address: *const u8) = _mm_prefetch::<_MM_HINT_T2>(address.cast());
         fn splat(value: f32) -> F = _mm256_set1_ps(value);
         fn load(from: &[f32]) -> F = _mm256_loadu_ps(from[..8].as_ptr());
         fn load_f16(from: &[f16]) -> F = _mm256_cvtph_ps(_mm_loadu_si128(from[..8].as_ptr().cast()));

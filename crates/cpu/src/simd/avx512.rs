@@ -47,7 +47,7 @@ impl Simd for Avx512 {
     }
 
     primitives! {
-        fn prefetch(address: *const u8) = _mm_prefetch::<_MM_HINT_T0>(address.cast());
+        fn prefetch(address: *const u8) = _mm_prefetch::<_MM_HINT_T2>(address.cast());
         fn splat(value: f32) -> F = _mm512_set1_ps(value);
         fn load(from: &[f32]) -> F = _mm512_loadu_ps(from[..16].as_ptr());
         fn load_f16(from: &[f16]) -> F = _mm512_cvtph_ps(_mm256_loadu_si256(from[..16].as_ptr().cast()));

@@ -68,7 +68,7 @@ pub trait Simd: Copy + Send + Sync {
 
     /// Runs `body` with the instructions enabled.
     fn enter<R>(self, body: impl FnOnce() -> R) -> R;
-    /// Starts loading a cache line. Any address will do.
+    /// Starts loading a line into the outer caches, which can wait for more lines than L1. Any address will do.
     fn prefetch(self, address: *const u8);
 
     fn splat(self, value: f32) -> Self::Float;

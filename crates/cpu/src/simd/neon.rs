@@ -68,7 +68,7 @@ impl Simd for Neon {
 
     primitives! {
         fn prefetch(address: *const u8) =
-            asm!("prfm pldl1keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
+            asm!("prfm pldl2keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
         fn splat(value: f32) -> F = vdupq_n_f32(value);
         fn load(from: &[f32]) -> F = vld1q_f32(from[..4].as_ptr());
         fn load_f16(from: &[f16]) -> F = {
