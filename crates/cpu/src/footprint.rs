@@ -22,7 +22,7 @@ impl Footprint {
         // The instruction set only decides some padding.
         let isa = Isa::detect().unwrap_or_else(|_| Isa::available()[0]);
         Self {
-            weights: program.matrices.iter().map(|tensor| room_for(&Matrix::new(tensor, isa))).sum(),
+            weights: Matrix::all(program, isa).iter().map(room_for).sum(),
             blocks: Blocks::new(&program.cache, kv, isa),
             schedules: program.passes.iter().map(|pass| Schedule::new(program, pass, true)).collect(),
         }

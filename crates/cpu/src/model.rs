@@ -61,8 +61,8 @@ pub(crate) struct Loaded {
 impl CpuModel {
     /// Packs a program's weights, with the pool's threads.
     pub fn load(program: Arc<Program>, options: LoadOptions, pool: &Pool) -> Result<Self, LoadError> {
-        let mut matrices: Vec<_> =
-            program.matrices.iter().map(|tensor| Matrix::new(tensor, options.isa)).collect();
+        let mut matrices = Matrix::all(&program, options.isa);
+        matrices.iter_mut().for_each(|matrix| matrix.stays_in_file &= !options.lock);
         let weights = match options.packing {
             Packing::AtLoad => Some(pack(&mut matrices, options.lock, pool)?),
             Packing::OnUse => None,
@@ -97,7 +97,7 @@ impl Loaded {
 
 /// The room that a packed matrix takes among the others.
 pub(crate) fn room_for(matrix: &Matrix) -> usize {
-    matrix.packed_bytes().next_multiple_of(LINE)
+    if matrix.stays_in_file { 0 } else { matrix.packed_bytes().next_multiple_of(LINE) }
 }
 
 fn pack(matrices: &mut [Matrix], lock: bool, pool: &Pool) -> Result<Region, LoadError> {
@@ -107,7 +107,7 @@ fn pack(matrices: &mut [Matrix], lock: bool, pool: &Pool) -> Result<Region, Load
         region.lock().map_err(|error| LoadError::Lock(bytes, error))?;
     }
     let (mut pieces, mut start) = (Vec::new(), 0);
-    for (index, matrix) in matrices.iter_mut().enumerate() {
+    for (index, matrix) in matrices.iter_mut().enumerate().filter(|(_, matrix)| !matrix.stays_in_file) {
         let packed = region.view().at(start, matrix.packed_bytes());
         start += room_for(matrix);
         // SAFETY: it is packed below, and the model keeps the region for as long as the matrix.

@@ -132,8 +132,11 @@ impl<E: Element> FloatProduct<'_, E> {
         let mut right = self.right[vector * shape.vector_stride..].as_ptr();
         let vector_bytes = I::LANES * size_of::<E>();
         let mut ahead = shape.ahead.wrapping_add(vector * shape.depth * vector_bytes);
+        // Each tile of a strip asks for its share, which spreads the requests over the strip's time.
+        let share = row * shape.depth / shape.rows..(row + R) * shape.depth / shape.rows;
+        ahead = ahead.wrapping_add(share.start * V * vector_bytes);
         for k in 0..shape.depth {
-            if row == 0 {
+            if k < share.len() {
                 for line in 0..(V * vector_bytes).div_ceil(LINE) {
                     simd.prefetch(ahead.wrapping_add(line * LINE));
                 }

@@ -7,12 +7,14 @@ use crate::Isa;
 use crate::isa::with_simd;
 use crate::memory::PREFETCH_DISTANCE;
 use crate::simd::{MAX_LANES, Simd};
-use crate::tile::{Element, FloatProduct, Shape, TILE_VECTORS};
+use crate::tile::{Element, FloatProduct, Shape, TILE_ROWS, TILE_VECTORS};
 
 /// Keeps rows whose length is a power of two out of each other's cache sets.
 const ROW_PADDING: usize = 16;
 /// Columns that are transposed together, so that their part of the panel stays in cache.
 const PACKED_AT_ONCE: usize = 64;
+/// Columns that are multiplied together, so that their weights and inputs stay in the L2 cache.
+const MULTIPLIED_AT_ONCE: usize = 1024;
 
 pub struct Floats<E>(PhantomData<E>);
 
@@ -50,19 +52,24 @@ impl<E: Element> Layout for Floats<E> {
     fn multiply(&self, isa: Isa, panel: &[u8], batch: &[i32], results: &mut [f32], _: &mut [i32]) {
         let panel_rows = self.panel_rows(isa);
         let depth = panel.len() / size_of::<E>() / panel_rows;
-        let shape = Shape {
-            rows: results.len() / panel_rows,
-            depth,
-            vectors: TILE_VECTORS,
-            left_stride: self.operand_words(depth),
-            depth_stride: panel_rows,
-            vector_stride: panel_rows / TILE_VECTORS,
-            out_stride: panel_rows,
-            accumulate: false,
-            ahead: panel.as_ptr().wrapping_add(PREFETCH_DISTANCE),
-        };
-        let (left, right) = (bytemuck::cast_slice(batch), bytemuck::cast_slice::<u8, E>(panel));
-        with_simd!(isa, |simd| FloatProduct { shape, left, right, out: results }.run(simd));
+        let (left, weights): (&[f32], &[E]) = (bytemuck::cast_slice(batch), bytemuck::cast_slice(panel));
+        let rows = results.len() / panel_rows;
+        for (index, right) in weights.chunks(MULTIPLIED_AT_ONCE * panel_rows).enumerate() {
+            let distance = if rows <= TILE_ROWS { PREFETCH_DISTANCE } else { size_of_val(right) };
+            let shape = Shape {
+                rows,
+                depth: right.len() / panel_rows,
+                vectors: TILE_VECTORS,
+                left_stride: self.operand_words(depth),
+                depth_stride: panel_rows,
+                vector_stride: panel_rows / TILE_VECTORS,
+                out_stride: panel_rows,
+                accumulate: index > 0,
+                ahead: right.as_ptr().cast::<u8>().wrapping_add(distance),
+            };
+            let left = &left[index * MULTIPLIED_AT_ONCE..];
+            with_simd!(isa, |simd| FloatProduct { shape, left, right, out: results }.run(simd));
+        }
     }
 }
 

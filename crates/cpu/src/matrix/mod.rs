@@ -18,6 +18,7 @@ mod sweep;
 use std::ops::Range;
 
 use chaski_formats::{Tensor, WeightType};
+use chaski_program::Program;
 use half::{bf16, f16};
 
 use self::codebook::Indexes;
@@ -32,6 +33,8 @@ use crate::tile::E4m3;
 
 /// The most rows of input that one sweep of a panel serves. Their sums must stay in the L1 cache.
 pub const BATCH_ROWS: usize = 64;
+/// Smaller tables are copied, so that most models need their file no more once loaded.
+const HUGE_TABLE_BYTES: usize = 512 << 20;
 
 /// How each weight type is packed.
 pub fn layout_of(weight_type: WeightType) -> &'static dyn Layout {
@@ -123,6 +126,8 @@ pub struct Matrix {
     pub columns: usize,
     pub panel_rows: usize,
     pub panel_bytes: usize,
+    /// Whether it is a huge table that is only looked up, a few rows a step.
+    pub stays_in_file: bool,
     /// Without this, each panel is packed from the file when it is used.
     packed: Option<View<u8>>,
 }
@@ -132,7 +137,30 @@ impl Matrix {
         let layout = layout_of(tensor.weight_type());
         let (rows, columns, panel_rows) = (tensor.rows(), tensor.columns(), layout.panel_rows(isa));
         let panel_bytes = panel_rows * layout.row_bytes(columns);
-        Self { tensor: tensor.clone(), isa, layout, rows, columns, panel_rows, panel_bytes, packed: None }
+        Self {
+            tensor: tensor.clone(),
+            isa,
+            layout,
+            rows,
+            columns,
+            panel_rows,
+            panel_bytes,
+            stays_in_file: false,
+            packed: None,
+        }
+    }
+
+    /// A program's matrices, not yet packed.
+    pub fn all(program: &Program, isa: Isa) -> Vec<Self> {
+        let mut matrices: Vec<_> = program.matrices.iter().map(|tensor| Self::new(tensor, isa)).collect();
+        matrices
+            .iter_mut()
+            .for_each(|matrix| matrix.stays_in_file = matrix.packed_bytes() > HUGE_TABLE_BYTES);
+        let nodes = program.passes.iter().flat_map(|pass| &pass.nodes);
+        for projection in nodes.flat_map(|node| node.op.projections()) {
+            matrices[projection.matrix.0].stays_in_file = false;
+        }
+        matrices
     }
 
     pub fn panels(&self) -> usize {

@@ -4,10 +4,13 @@ use std::ops::Range;
 
 use chaski_program::{MatrixId, Projection};
 
-use super::{Runner, kernels};
+use super::Runner;
+use crate::isa::with_simd;
 use crate::matrix::{BATCH_ROWS, Batch};
 use crate::memory::View;
 use crate::schedule::{Operand, Product};
+use crate::simd::Simd;
+use crate::simd::math::{load_part, store_part};
 
 /// An item takes panels up to about this size, so that taking it costs little beside its work.
 const ITEM_BYTES: usize = 32 << 10;
@@ -46,6 +49,29 @@ struct Task {
     stride: usize,
     first_item: usize,
     item_panels: usize,
+}
+
+impl Task {
+    /// Scales one panel's products, adds the bias and writes the results.
+    #[inline(always)]
+    fn emit<I: Simd>(&self, simd: I, columns: Range<usize>, products: &[f32], panel_rows: usize) {
+        // SAFETY: the program outlives the step.
+        let bias = self.bias.map(|bias| unsafe { bias.part(columns.clone()).get() });
+        for (row, products) in products.chunks_exact(panel_rows).enumerate() {
+            // SAFETY: each item has columns of its own.
+            let results =
+                unsafe { self.results.at(row * self.stride + columns.start, columns.len()).get_mut() };
+            for (index, results) in results.chunks_mut(I::LANES).enumerate() {
+                // The next panel's stores would otherwise wait for these lines one after another.
+                simd.prefetch(results.as_ptr().wrapping_add(panel_rows).cast());
+                let mut vector = simd.mul(simd.load(&products[index * I::LANES..]), simd.splat(self.scale));
+                if let Some(bias) = bias {
+                    vector = simd.add(vector, load_part(simd, &bias[index * I::LANES..]));
+                }
+                store_part(simd, vector, results);
+            }
+        }
+    }
 }
 
 #[derive(Default)]
@@ -87,22 +113,10 @@ impl Tasks {
             let matrix = &runner.matrices[task.matrix.0];
             let first = (item - task.first_item) * task.item_panels;
             let panels = first..matrix.panels().min(first + task.item_panels);
-            // SAFETY: an earlier stage prepared the batch, and the program outlives the step.
-            let (batch, bias) = unsafe { (task.batch.words.get(), task.bias.map(|bias| bias.get())) };
+            // SAFETY: an earlier stage prepared the batch.
+            let batch = unsafe { task.batch.words.get() };
             matrix.multiply(panels, batch, task.batch.rows, |columns, products| {
-                for (row, products) in products.chunks_exact(matrix.panel_rows).enumerate() {
-                    // SAFETY: each item has columns of its own.
-                    let results = unsafe {
-                        task.results.at(row * task.stride + columns.start, columns.len()).get_mut()
-                    };
-                    results.copy_from_slice(&products[..columns.len()]);
-                    if task.scale != 1.0 {
-                        kernels::scale(&[task.scale], results);
-                    }
-                    if let Some(bias) = bias {
-                        kernels::add_to(&bias[columns.clone()], results);
-                    }
-                }
+                with_simd!(runner.isa, |simd| task.emit(simd, columns, products, matrix.panel_rows));
             });
         });
     }

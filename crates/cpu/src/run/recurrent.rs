@@ -81,8 +81,8 @@ impl Runner<'_> {
             let start = rule.state.start + first * rule.key_width;
             let (before, after) = self.state(run, start..start + columns.len() * rule.key_width);
             let strip = Strip { runner: self, rule, head, columns, result };
-            with_scratch([rule.key_width * strip_width], |[state]| {
-                with_simd!(self.isa, |simd| strip.run(simd, run, before, after, state));
+            with_scratch([rule.key_width * strip_width], |[scratch]| {
+                with_simd!(self.isa, |simd| strip.run(simd, run, before, after, scratch));
             });
         });
     }
@@ -103,26 +103,30 @@ impl Strip<'_> {
         &self,
         simd: I,
         run: &Run,
-        before: Option<View<f32>>,
+        mut before: Option<View<f32>>,
         after: impl Iterator<Item = (View<f32>, usize)>,
-        state: &mut [f32],
+        scratch: &mut [f32],
     ) {
-        let (stored, padded) = (self.columns.len(), STRIP_VECTORS * I::LANES);
-        // SAFETY: only this item touches this strip, and it writes only after reading.
-        match before.map(|before| unsafe { before.get() }) {
-            Some(before) if stored == padded => state.copy_from_slice(before),
-            before => {
-                state.fill(0.0);
-                copy_rows(before.unwrap_or(&[]), stored, state, padded);
-            }
-        }
-        let mut done = 0;
+        let (stored, padded, mut done) = (self.columns.len(), STRIP_VECTORS * I::LANES, 0);
+        let in_place = stored == padded;
         for (after, rows) in after {
+            // SAFETY: only this item touches this strip, and `before` is read only if it is other memory.
+            let state = if in_place { unsafe { after.get_mut() } } else { &mut *scratch };
+            if !in_place || before.is_none() {
+                state.fill(0.0);
+            }
+            if let Some(before) = before.filter(|before| !in_place || before.address() != after.address()) {
+                // SAFETY: as above.
+                copy_rows(unsafe { before.get() }, stored, state, padded);
+            }
             for row in std::mem::replace(&mut done, rows)..rows {
                 self.advance(simd, run.rows.start + row, state);
             }
-            // SAFETY: as above.
-            copy_rows(state, padded, unsafe { after.get_mut() }, stored);
+            if !in_place {
+                // SAFETY: as above.
+                copy_rows(state, padded, unsafe { after.get_mut() }, stored);
+            }
+            before = Some(after);
         }
     }
 
@@ -151,8 +155,10 @@ impl Strip<'_> {
             change[v] = simd.mul(simd.sub(load_part(simd, &values[piece(v)]), recalled), strength);
         }
         let mut totals = [zero; STRIP_VECTORS];
+        let strip_len = state.len();
         for (state, (&key, &query)) in state.chunks_exact_mut(width).zip(key.iter().zip(query)) {
             for v in 0..STRIP_VECTORS {
+                simd.prefetch(state.as_ptr().wrapping_add(strip_len + v * I::LANES).cast());
                 let decayed = simd.mul(simd.load(&state[v * I::LANES..]), decay);
                 let entry = simd.mul_add(simd.splat(key), change[v], decayed);
                 simd.store(entry, &mut state[v * I::LANES..]);
