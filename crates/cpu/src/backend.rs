@@ -64,6 +64,7 @@ impl Backend for CpuBackend {
             pass,
             schedule,
             step,
+            is_adapted: step.is_adapted(),
             blocks: &self.blocks,
             buffers: &self.buffers,
         };

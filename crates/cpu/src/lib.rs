@@ -13,6 +13,7 @@ mod blocks;
 mod footprint;
 mod isa;
 mod limits;
+mod low_rank;
 mod matrix;
 mod memory;
 mod model;

@@ -6,8 +6,8 @@ use chaski_formats::Tensor;
 
 use crate::check::result_shape;
 use crate::{
-    Activation, CacheLayout, KvGroup, KvLayer, KvSlot, MatrixId, Node, Op, Part, Pass, Program, Retention,
-    Role, Rope, RopeId, Rows, Shape, Value,
+    Activation, CacheLayout, KvGroup, KvLayer, KvSlot, MatrixId, Node, Op, Origin, Part, Pass, Program,
+    Retention, Role, Rope, RopeId, Rows, Shape, Value,
 };
 
 /// Why a program is not well formed: usually, weights that do not fit their model's settings.
@@ -32,8 +32,13 @@ pub struct Builder {
 
 impl Default for Builder {
     fn default() -> Self {
-        let program =
-            Program { matrices: vec![], ropes: vec![], cache: CacheLayout::default(), passes: vec![] };
+        let program = Program {
+            matrices: vec![],
+            origins: vec![],
+            ropes: vec![],
+            cache: CacheLayout::default(),
+            passes: vec![],
+        };
         Self { program, nodes: vec![], scope: String::new(), fault: None }
     }
 }
@@ -47,7 +52,13 @@ impl Builder {
     /// Adds a matrix. Tied weights use one id twice.
     pub fn matrix(&mut self, tensor: Tensor) -> MatrixId {
         self.program.matrices.push(tensor);
+        self.program.origins.push(Vec::new());
         MatrixId(self.program.matrices.len() - 1)
+    }
+
+    /// Records where a matrix comes from.
+    pub fn set_origins(&mut self, matrix: MatrixId, origins: Vec<Origin>) {
+        self.program.origins[matrix.0] = origins;
     }
 
     /// Adds a rotary embedding, unless an equal one is there.

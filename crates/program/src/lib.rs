@@ -4,11 +4,13 @@
 //! [`Rows`] are free, and a [`Step`] supplies them. A [`Backend`] runs the program and owns the
 //! memory of the paged cache; the [`Reference`] back end does so in plain f32, for tests.
 
+mod adapter;
 mod backend;
 mod builder;
 mod cache;
 mod check;
 mod op;
+mod origin;
 mod plan;
 mod program;
 mod reference;
@@ -16,6 +18,7 @@ mod rope;
 mod routing;
 mod step;
 
+pub use adapter::{Adapter, Change, Factor, FactorBlock, LowRank, Scaled};
 pub use backend::{Backend, Hooks, MemoryUse, NoHooks, Outputs, RunError};
 pub use builder::{BuildError, Builder};
 pub use cache::{
@@ -25,6 +28,7 @@ pub use op::{
     Activation, Attention, Convolution, DeltaRule, Expert, Experts, Lookup, Norm, NormKind, Op, Part,
     Projection, ScaleGrowth, ScoreBias,
 };
+pub use origin::Origin;
 pub use plan::Plan;
 pub use program::{MatrixId, Node, Pass, Program, Role, RopeId, Rows, Shape, Value, Vector};
 pub use reference::Reference;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use chaski_formats::Tensor;
 
-use crate::{CacheLayout, Op, Rope};
+use crate::{CacheLayout, Op, Origin, Rope};
 
 /// Small constants, such as a norm's weights or a bias.
 pub type Vector = Arc<[f32]>;
@@ -91,6 +91,9 @@ impl Pass {
 pub struct Program {
     /// The large weights, each with a row for each output.
     pub matrices: Vec<Tensor>,
+    /// For each matrix, the stored tensor that it was cut from, and then the parts of that which
+    /// other files store apart. An embedding table has none: it is named after its node.
+    pub origins: Vec<Vec<Origin>>,
     /// The rotary embeddings that its layers share.
     pub ropes: Vec<Rope>,
     /// What it remembers of a sequence between steps.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Attention, BlockId, Lookup, Role, Rows};
+use crate::{Attention, BlockId, Lookup, Role, Rows, Scaled};
 
 /// What the rows start from.
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +42,8 @@ pub struct Run<'a> {
     pub trail: &'a [BlockId],
     /// Cells that the encoder pass filled, for cross-attention.
     pub encoder_cells: usize,
+    /// What changes its rows' results, in the order of adding.
+    pub adapters: &'a [Scaled],
 }
 
 impl Run<'_> {

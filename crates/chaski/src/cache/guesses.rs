@@ -57,6 +57,7 @@ impl Sequence {
             pages: &self.pages,
             state: None,
             trail: &[],
+            adapters: &[],
             encoder_cells: self.encoder_cells,
         }
     }

@@ -66,6 +66,7 @@ impl Sequence {
             state: extension.state,
             trail: &extension.trail,
             encoder_cells: self.encoder_cells,
+            adapters: &[],
         }
     }
 

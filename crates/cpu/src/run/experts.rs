@@ -59,6 +59,10 @@ impl Mixture<'_> {
         let (width, inner_width) = (runner.width(input), runner.matrices[experts[0].gate.matrix.0].rows);
         let (inner, outer) = (runner.buffers[self.buffers.inner], runner.buffers[self.buffers.outer]);
         let expert_at = |slot: usize| lists.choices[lists.choice_of[slot]].0;
+        let row_at = |slot: usize| lists.choice_of[slot] / chosen;
+        let adapt = |slot: usize, matrix: usize, input: &[f32], product: &mut [f32]| {
+            runner.adapt_row((result, 3 * expert_at(slot) + matrix), row_at(slot), input, product);
+        };
         let batches = || {
             let of_expert = |(index, slots): (usize, &Range<usize>)| {
                 Batching::of(slots.clone()).all().map(move |batch| (index, batch))
@@ -74,7 +78,7 @@ impl Mixture<'_> {
 
         runner.for_each_row(slots, |slot| {
             let (expert, own) = (&experts[expert_at(slot)], &lists.slots[expert_at(slot)]);
-            let input = runner.input(input, lists.choice_of[slot] / chosen);
+            let input = runner.input(input, row_at(slot));
             self.prepare(&expert.gate, 0, own, slot, input);
             if up_side(&expert.gate, &expert.up) == 1 {
                 self.prepare(&expert.up, 1, own, slot, input);
@@ -91,8 +95,12 @@ impl Mixture<'_> {
         tasks.run(runner);
 
         runner.for_each_row(slots, |slot| {
-            // SAFETY: the products have ended.
-            let (gate, up) = unsafe { inner.row(slot, 2 * inner_width).get() }.split_at(inner_width);
+            // SAFETY: the products have ended, and this slot is this item's.
+            let (gate, up) = unsafe { inner.row(slot, 2 * inner_width).get_mut() }.split_at_mut(inner_width);
+            if runner.is_adapted {
+                adapt(slot, 0, runner.input(input, row_at(slot)), gate);
+                adapt(slot, 1, runner.input(input, row_at(slot)), up);
+            }
             with_scratch([inner_width], |[gated]| {
                 with_simd!(runner.isa, |simd| kernels::activate(
                     simd,
@@ -102,6 +110,10 @@ impl Mixture<'_> {
                     gated
                 ));
                 self.prepare(&experts[expert_at(slot)].down, 0, &lists.slots[expert_at(slot)], slot, gated);
+                if runner.is_adapted {
+                    // The adapters of `down` will read it from there.
+                    gate.copy_from_slice(gated);
+                }
             });
         });
         tasks.clear();
@@ -110,6 +122,13 @@ impl Mixture<'_> {
             tasks.add(runner, &expert.down, self.batch(0, &batch), results, width);
         }
         tasks.run(runner);
+        runner.for_each_row(if runner.is_adapted { slots } else { 0 }, |slot| {
+            // SAFETY: the products have ended, and this slot is this item's.
+            let (gated, product) = unsafe {
+                (inner.at(2 * slot * inner_width, inner_width).get(), outer.row(slot, width).get_mut())
+            };
+            adapt(slot, 2, gated, product);
+        });
 
         runner.for_each_row(self.rows, |row| {
             // SAFETY: this row is this item's.

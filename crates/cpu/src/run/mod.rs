@@ -4,6 +4,7 @@
 //! result the buffer of a value that is still needed, the items of a stage write disjoint parts of
 //! their results, and a stage starts only when the one before it has ended.
 
+mod adapters;
 mod experts;
 mod kernels;
 mod products;
@@ -27,6 +28,7 @@ pub struct Runner<'a> {
     pub pass: &'a Pass,
     pub schedule: &'a Schedule,
     pub step: &'a Step<'a>,
+    pub is_adapted: bool,
     pub blocks: &'a Blocks,
     /// One for each of the schedule's.
     pub buffers: &'a [View<f32>],
@@ -35,6 +37,7 @@ pub struct Runner<'a> {
 /// Lists that are kept from step to step, so that a step allocates nothing.
 #[derive(Default)]
 pub struct Lists {
+    adapters: adapters::Lists,
     attention: attention::Lists,
     tasks: products::Tasks,
     experts: experts::Lists,
@@ -51,7 +54,12 @@ impl Runner<'_> {
         let result = Value(stage.nodes.start);
         match (&stage.work, &self.pass.nodes[result.0].op) {
             (Work::Rows(work), _) => self.run_rows(work, rows),
-            (Work::Products(products), _) => self.run_products(products, rows, &mut lists.tasks),
+            (Work::Products(products), _) => {
+                self.run_products(products, rows, &mut lists.tasks);
+                if self.is_adapted {
+                    self.adapt_products(products, rows, &mut lists.adapters);
+                }
+            }
             (Work::Experts(buffers), Op::Experts { input, scores, experts }) => {
                 let mixture = experts::Mixture { runner: self, experts, buffers, rows };
                 mixture.run([*input, *scores, result], &mut lists.experts, &mut lists.tasks);

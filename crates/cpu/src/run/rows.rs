@@ -52,7 +52,11 @@ impl Runner<'_> {
                 (Lookup::Input, Input::Embeddings(numbers) | Input::Paired(_, numbers)) => {
                     result.copy_from_slice(&numbers[row * result.len()..][..result.len()]);
                 }
-                _ => self.matrices[table.0].read_row(self.step.lookup(*by, row), result),
+                _ => {
+                    let index = self.step.lookup(*by, row);
+                    self.matrices[table.0].read_row(index, result);
+                    self.adapt_embedding(value, row, index, result);
+                }
             },
             Op::Norm { input, norm } => kernels::normalise(simd, norm, read(input), result),
             Op::Rope { input, rope } => {
@@ -78,7 +82,7 @@ impl Runner<'_> {
                 kernels::activate(simd, *function, read(input), gated.as_ref().map(read), result);
             }
             Op::Join { parts, groups } => {
-                let mut rest = result;
+                let mut rest = &mut *result;
                 for group in 0..*groups {
                     for part in parts {
                         let source = read(&part.value);
@@ -93,6 +97,9 @@ impl Runner<'_> {
                 result.copy_from_slice(self.input(*input, self.step.selected(*rows, row)))
             }
             op => unreachable!("{} has a stage of its own", op.kind()),
+        }
+        if self.is_adapted {
+            self.add_offsets(value, row, result);
         }
     }
 

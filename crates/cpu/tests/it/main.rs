@@ -1,5 +1,6 @@
 //! Every kernel against the f32 reference, on every instruction set that the machine has.
 
+mod adapters;
 mod attention;
 mod blocks;
 mod exactness;

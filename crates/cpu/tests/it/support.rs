@@ -107,7 +107,8 @@ pub struct Sequence<'a> {
     pub pages: Vec<Vec<BlockId>>,
     pub cells: usize,
     pub inputs: &'a [f32],
-    width: usize,
+    pub adapters: &'a [Scaled],
+    pub width: usize,
 }
 
 const PAGES: BlockId = 16;
@@ -127,7 +128,7 @@ impl<'a> Sequence<'a> {
             pages.iter().for_each(|&page| allocate(BlockKind::Page(group), page, PAGE_CELLS));
         }
         (2 * id..2 * id + 2).for_each(|block| allocate(BlockKind::State, block, 1));
-        Self { id, pages, cells: 0, inputs, width }
+        Self { id, pages, cells: 0, inputs, adapters: &[], width }
     }
 
     pub fn remaining(&self) -> usize {
@@ -160,6 +161,7 @@ pub fn step(
             pages: &sequence.pages,
             state,
             trail: &[],
+            adapters: sequence.adapters,
             encoder_cells: first_cell + count,
         });
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use chaski_formats::{Tensor, WeightType};
-use chaski_program::{MatrixId, Op, Projection, Value};
+use chaski_program::{MatrixId, Op, Origin, Projection, Value};
 
 use super::Net;
 use super::net::expect_shape;
@@ -12,7 +12,9 @@ use crate::{Error, Result};
 
 #[derive(Clone)]
 pub(crate) struct Linear {
+    scope: String,
     name: String,
+    origins: Vec<Origin>,
     weight: Tensor,
     bias: Option<Vec<f32>>,
     /// Multiply the weights. Types such as NVFP4 keep one for each matrix of a stack.
@@ -37,7 +39,16 @@ impl Linear {
                 numbers
             }
         };
-        Ok(Self { name: name.to_owned(), weight, bias: bias.map(|bias| bias.to_f32()), scales })
+        let scope = net.scope.clone();
+        let origins = vec![Origin::whole(&format!("{scope}{name}.weight"), weight.shape())];
+        Ok(Self {
+            scope,
+            name: name.to_owned(),
+            origins,
+            weight,
+            bias: bias.map(|bias| bias.to_f32()),
+            scales,
+        })
     }
 
     pub fn rows(&self) -> usize {
@@ -67,8 +78,13 @@ impl Linear {
     /// A view of some outputs, under a name of its own.
     fn part(&self, name: &str, rows: Range<usize>) -> Result<Self> {
         let weight = self.weight.slice_rows(rows.clone())?;
+        let mut origins: Vec<_> = self.origins.iter().map(|origin| origin.part(rows.clone())).collect();
+        if name != self.name {
+            origins.push(Origin::whole(&format!("{}{name}.weight", self.scope), weight.shape()));
+        }
         let bias = self.bias.as_ref().map(|bias| bias[rows].to_vec());
-        Ok(Self { name: name.to_owned(), weight, bias, scales: self.scales.clone() })
+        let (scope, scales) = (self.scope.clone(), self.scales.clone());
+        Ok(Self { scope, name: name.to_owned(), origins, weight, bias, scales })
     }
 
     /// Cuts it into `count` equal parts.
@@ -101,6 +117,7 @@ impl Linear {
         let mut whole = self.expect_rows(groups * sizes.iter().sum::<usize>())?;
         let order = ungrouped(groups, &sizes);
         whole.bias = whole.bias.map(|bias| order.iter().map(|&row| bias[row]).collect());
+        whole.origins = whole.origins.iter().map(|origin| origin.reordered(&order)).collect();
         whole.weight = whole.weight.select_rows(order)?;
         whole.split(parts.map(|(name, rows)| (name, groups * rows)))
     }
@@ -109,7 +126,8 @@ impl Linear {
     pub fn transposed(self) -> Result<Self> {
         let is_float = self.weight.weight_type().coding().is_none();
         let weight = if is_float { self.weight } else { self.weight.converted(WeightType::F16)? };
-        Ok(Self { weight: weight.transposed()?, bias: None, ..self })
+        let origins = vec![Origin { transposed: true, ..self.origins[0].clone() }];
+        Ok(Self { weight: weight.transposed()?, bias: None, origins, ..self })
     }
 
     pub fn with_bias(self, bias: &Tensor) -> Result<Self> {
@@ -133,13 +151,14 @@ impl Linear {
     /// For the ops that hold several projections.
     pub fn projection(self, net: &mut Net) -> Result<Projection> {
         let matrix = net.matrix(self.weight.clone())?;
-        self.of_matrix(matrix)
+        self.of_matrix(net, matrix)
     }
 
-    fn of_matrix(self, matrix: MatrixId) -> Result<Projection> {
+    fn of_matrix(self, net: &mut Net, matrix: MatrixId) -> Result<Projection> {
         let [scale] = self.scales[..] else {
             return Err(Error::tensor(self.weight.name(), "has several scales, but is used as one matrix"));
         };
+        net.ops.set_origins(matrix, self.origins);
         Ok(Projection { matrix, scale, bias: self.bias.map(Into::into) })
     }
 
@@ -160,6 +179,7 @@ impl Linear {
             if decides { Ok(net.ops.matrix(weight)) } else { net.matrix(weight) }
         })?;
         let name = self.name.clone();
-        Ok(net.ops.push_named(&name, Op::Linear { input, projection: self.of_matrix(matrix)? }))
+        let projection = self.of_matrix(net, matrix)?;
+        Ok(net.ops.push_named(&name, Op::Linear { input, projection }))
     }
 }

@@ -30,7 +30,7 @@ pub(crate) struct Net<'a> {
     /// Set while writing an encoder, whose layers all store their keys and values in one slot.
     pub scratch: Option<(Retention, Option<KvSlot>)>,
     pub weights: Weights,
-    scope: String,
+    pub scope: String,
     /// Sets a companion's nodes apart from the model's, whose names adapters attach to.
     node_prefix: &'static str,
     norm_kind: NormKind,

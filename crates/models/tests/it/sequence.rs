@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use chaski_program::{Backend, BlockKind, Input, NoHooks, Program, Role, Run, StateMove, Step};
+use chaski_program::{Backend, BlockKind, Input, NoHooks, Program, Role, Run, Scaled, StateMove, Step};
 
 use crate::oracle::Start;
 
@@ -38,6 +38,7 @@ pub struct Sequence {
     program: Arc<Program>,
     backend: Box<dyn Backend>,
     encoder_cells: usize,
+    pub adapters: Vec<Scaled>,
 }
 
 impl Sequence {
@@ -50,7 +51,7 @@ impl Sequence {
         if program.cache.state_len > 0 {
             backend.allocate(BlockKind::State, 0).unwrap();
         }
-        Self { program, backend, encoder_cells: 0 }
+        Self { program, backend, encoder_cells: 0, adapters: Vec::new() }
     }
 
     /// Runs a step, and appends its results to `rows`.
@@ -68,6 +69,7 @@ impl Sequence {
             state: is_recurrent.then_some(StateMove { from: (first_cell > 0).then_some(0), to: 0 }),
             trail: &[],
             encoder_cells: self.encoder_cells,
+            adapters: &self.adapters,
         };
         let step = Step {
             role,

@@ -1,5 +1,6 @@
 //! The back end that others are tested against: plain loops over f32, with an unrounded cache.
 
+mod adapting;
 mod rows;
 mod sequences;
 
@@ -70,7 +71,7 @@ impl Backend for Reference {
                 }
                 Op::DeltaRule(rule) => runs.for_each(|run| result.extend(self.delta_rule(step, run, rule))),
                 _ => (0..step.count(node.shape.rows))
-                    .for_each(|row| result.extend(self.row_of(step, node, row))),
+                    .for_each(|row| result.extend(self.adapted_row(step, node, row))),
             }
             if hooks.observes() {
                 hooks.observe(node, &result);

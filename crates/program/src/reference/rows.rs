@@ -3,6 +3,7 @@
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use super::Reference;
+use super::adapting::Adapting;
 use crate::{
     Activation, Experts, Input, Lookup, Node, Norm, NormKind, Op, Pairing, Projection, Rope, Step, Value,
 };
@@ -17,7 +18,16 @@ impl Reference {
         &self.values[value.0][row * width..][..width]
     }
 
-    pub(super) fn row_of(&self, step: &Step, node: &Node, row: usize) -> Vec<f32> {
+    /// A row of the first node that has no value yet.
+    pub(super) fn adapted_row(&self, step: &Step, node: &Node, row: usize) -> Vec<f32> {
+        let adapters = step.adapters(node.shape.rows, row);
+        let adapting = Adapting { adapters, role: step.role, node: Value(self.values.len()) };
+        let mut result = self.row_of(step, node, row, &adapting);
+        adapting.offset(&mut result);
+        result
+    }
+
+    fn row_of(&self, step: &Step, node: &Node, row: usize, adapting: &Adapting) -> Vec<f32> {
         let (read, width) = (|value: &Value| self.row(step, *value, row), node.shape.width);
         let token_row = || step.selected(node.shape.rows, row);
         match &node.op {
@@ -25,13 +35,21 @@ impl Reference {
                 (Lookup::Input, Input::Embeddings(numbers) | Input::Paired(_, numbers)) => {
                     numbers[row * width..][..width].to_vec()
                 }
-                _ => self.matrices[table.0][step.lookup(*by, row) * width..][..width].to_vec(),
+                _ => {
+                    let index = step.lookup(*by, row);
+                    let mut result = self.matrices[table.0][index * width..][..width].to_vec();
+                    adapting.embedding(index, &mut result);
+                    result
+                }
             },
             Op::Norm { input, norm } => normalise(norm, read(input)),
-            Op::Linear { input, projection } => self.project(projection, read(input)),
+            Op::Linear { input, projection } => self.project(projection, read(input), adapting, 0),
             Op::HeadLinear { input, heads } => {
                 let pieces = read(input).chunks(read(input).len() / heads.len());
-                heads.iter().zip(pieces).flat_map(|(head, piece)| self.project(head, piece)).collect()
+                pieces
+                    .enumerate()
+                    .flat_map(|(head, piece)| self.project(&heads[head], piece, adapting, head))
+                    .collect()
             }
             Op::Rope { input, rope } => {
                 let (rope, mut result) = (&self.program.ropes[rope.0], read(input).to_vec());
@@ -58,31 +76,36 @@ impl Reference {
                 columns.copied().collect()
             }
             Op::Select { input, rows } => self.row(step, *input, step.selected(*rows, row)).to_vec(),
-            Op::Experts { input, scores, experts } => self.mix(experts, read(input), read(scores)),
+            Op::Experts { input, scores, experts } => self.mix(experts, read(input), read(scores), adapting),
             Op::StoreKv { .. } | Op::Convolve { .. } | Op::DeltaRule(_) => unreachable!("these go by runs"),
         }
     }
 
-    fn project(&self, projection: &Projection, input: &[f32]) -> Vec<f32> {
+    /// `index` is the projection's place among its node's.
+    fn project(&self, projection: &Projection, input: &[f32], adapting: &Adapting, index: usize) -> Vec<f32> {
         let bias = |output: usize| projection.bias.as_ref().map_or(0.0, |bias| bias[output]);
         let rows = self.matrices[projection.matrix.0].chunks(input.len());
-        rows.enumerate()
+        let mut result: Vec<f32> = rows
+            .enumerate()
             .map(|(output, weights)| dot(weights, input) * projection.scale + bias(output))
-            .collect()
+            .collect();
+        adapting.product(index, input, &mut result);
+        result
     }
 
-    fn mix(&self, mixture: &Experts, input: &[f32], scores: &[f32]) -> Vec<f32> {
+    fn mix(&self, mixture: &Experts, input: &[f32], scores: &[f32], adapting: &Adapting) -> Vec<f32> {
         let mut choices = vec![(0, 0.0); mixture.routing.chosen];
         mixture.routing.choose(scores, &mut Vec::new(), &mut choices);
         let mut total = vec![0.0; input.len()];
         for (expert, weight) in choices {
-            let expert = &mixture.experts[expert];
+            let (first, expert) = (3 * expert, &mixture.experts[expert]);
             let inner = gate(
                 mixture.activation,
-                &self.project(&expert.gate, input),
-                &self.project(&expert.up, input),
+                &self.project(&expert.gate, input, adapting, first),
+                &self.project(&expert.up, input, adapting, first + 1),
             );
-            for (total, term) in total.iter_mut().zip(self.project(&expert.down, &inner)) {
+            for (total, term) in total.iter_mut().zip(self.project(&expert.down, &inner, adapting, first + 2))
+            {
                 *total += weight * term;
             }
         }
