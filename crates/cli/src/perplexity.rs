@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, ensure};
 use chaski::sampling::Sample;
 use chaski::text::Encode;
-use chaski::{Batch, Context, Output};
+use chaski::{Batch, Context, Head, Output};
 use clap::Args;
 
 use crate::flags::{CacheFlags, Count, ModelFlags, ModelName};
@@ -43,7 +43,7 @@ pub struct PerplexityArgs {
 
 pub fn run(args: PerplexityArgs) -> Result<()> {
     let text = input::read(args.file.as_deref())?;
-    let info = args.load.open(args.model.get())?;
+    let info = args.load.open(args.model.get())?.with_head(Head::None)?;
     ensure!(info.generates(), "{} does not predict text, so it has no perplexity", args.model.get());
     let length = args.load.context().unwrap_or(DEFAULT_CONTEXT.min(info.description().trained_context));
     ensure!(length >= 4, "a chunk needs at least 4 tokens, and -c is {length}");

@@ -6,7 +6,7 @@ mod cost;
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
-use chaski::{Context, ContextOptions};
+use chaski::{Context, ContextOptions, Head};
 use chaski_cpu::{Footprint, Isa, Limits};
 use clap::{Args, value_parser};
 use serde::Serialize;
@@ -98,7 +98,7 @@ struct Measurement {
 }
 
 pub fn run(args: BenchArgs) -> Result<()> {
-    let info = args.load.open(args.model.get())?;
+    let info = args.load.open(args.model.get())?.with_head(Head::None)?;
     ensure!(info.generates(), "{} does not generate text, which is what bench measures", args.model.get());
     let cases = args.cases(info.description().trained_context);
     let most = |size: fn(&Case) -> usize| cases.iter().map(size).max().unwrap_or(0);
