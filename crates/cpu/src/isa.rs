@@ -2,7 +2,7 @@
 
 use std::{env, fmt};
 
-use crate::simd;
+use crate::simd::{self, Simd};
 
 /// An instruction set that this processor has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,40 +23,28 @@ pub(crate) enum Token {
     #[cfg(target_arch = "x86_64")]
     Avx512(simd::Avx512),
     #[cfg(target_arch = "aarch64")]
-    Neon(simd::Neon),
+    Neon(simd::Neon<false>),
+    #[cfg(target_arch = "aarch64")]
+    NeonI8mm(simd::Neon<true>),
 }
 
 /// Compiles `$body` once for each instruction set, and runs the one for `$isa`.
 macro_rules! with_simd {
-    ($isa:expr, |$simd:ident| $body:expr) => {{
-        use $crate::{isa::Token, simd::Simd};
-        match $isa.token {
-            Token::Portable($simd) => $simd.enter(
+    ($isa:expr, |$simd:ident| $body:expr) => {
+        $crate::isa::with_simd!($isa, $simd, $body, Portable: all(),
+            Avx2: target_arch = "x86_64", AvxVnni: target_arch = "x86_64", Avx512: target_arch = "x86_64",
+            Neon: target_arch = "aarch64", NeonI8mm: target_arch = "aarch64")
+    };
+    ($isa:expr, $simd:ident, $body:expr, $($token:ident: $where:meta),*) => {
+        match $isa.token {$(
+            #[cfg($where)]
+            $crate::isa::Token::$token($simd) => $crate::simd::Simd::enter(
+                $simd,
                 #[inline(always)]
                 || $body,
             ),
-            #[cfg(target_arch = "x86_64")]
-            Token::Avx2($simd) => $simd.enter(
-                #[inline(always)]
-                || $body,
-            ),
-            #[cfg(target_arch = "x86_64")]
-            Token::AvxVnni($simd) => $simd.enter(
-                #[inline(always)]
-                || $body,
-            ),
-            #[cfg(target_arch = "x86_64")]
-            Token::Avx512($simd) => $simd.enter(
-                #[inline(always)]
-                || $body,
-            ),
-            #[cfg(target_arch = "aarch64")]
-            Token::Neon($simd) => $simd.enter(
-                #[inline(always)]
-                || $body,
-            ),
-        }
-    }};
+        )*}
+    };
 }
 pub(crate) use with_simd;
 
@@ -85,7 +73,10 @@ impl Isa {
             found.extend(simd::Avx2::detect().map(|simd| plain("avx2", Token::Avx2(simd))));
         }
         #[cfg(target_arch = "aarch64")]
-        found.extend(simd::Neon::detect().map(|simd| plain("neon", Token::Neon(simd))));
+        {
+            found.extend(simd::Neon::detect().map(|simd| plain("neon-i8mm", Token::NeonI8mm(simd))));
+            found.extend(simd::Neon::detect().map(|simd| plain("neon", Token::Neon(simd))));
+        }
         found.push(plain("portable", Token::Portable(simd::Portable)));
         found
     }

@@ -4,6 +4,8 @@
 //! one row and sixty-four take the same path. A span's sum is an exact integer, and one float step
 //! for each span adds it to the result.
 
+use std::marker::PhantomData;
+
 use super::codes::{STEP_WORDS, Words};
 use super::fields::{MAX_VECTORS, VectorFields, panel_rows, panel_vectors};
 use super::format::Format;
@@ -62,59 +64,25 @@ fn sweep<I: Simd, F: Format, const PAIRED: bool>(
             for line in 0..share.div_ceil(LINE) {
                 simd.prefetch(block.as_ptr().wrapping_add(PREFETCH_DISTANCE + step * share + line * LINE));
             }
-            let mut weights = [[zero; STEP_WORDS]; MAX_VECTORS];
-            let mut excess = [[zero; 2]; MAX_VECTORS];
-            for v in 0..vectors {
-                weights[v] = F::weights(fields[v], step);
-                if PAIRED {
-                    for group in 0..F::STEP_GROUPS {
-                        excess[v][group] =
-                            pairing::excess(simd, F::LEVELS, of_group::<F, _>(&weights[v], group));
-                    }
-                }
-            }
-            let records = take(&mut batch, record_words * rows).chunks_exact(record_words);
+            let unpacked = Unpacked::<I, F, PAIRED>::new(simd, fields, &loaded, step);
+            let records = take(&mut batch, record_words * rows);
             if const { F::Scales::MULTIPLES } {
-                let mut multiples = [[zero; 2]; MAX_VECTORS];
-                for v in 0..vectors {
-                    for group in 0..F::STEP_GROUPS {
-                        multiples[v][group] = loaded[v].multiples[step * F::STEP_GROUPS + group];
-                        let term = simd.mul_int(excess[v][group], multiples[v][group]);
-                        block_excess[v] = simd.add_int(block_excess[v], term);
-                    }
-                }
-                for (record, sums) in records.zip(sums.chunks_exact_mut(width)) {
-                    let mut totals = [zero; MAX_VECTORS];
-                    for v in 0..vectors {
-                        totals[v] = simd.load_int(&sums[v * I::LANES..]);
-                    }
-                    for group in 0..F::STEP_GROUPS {
-                        let multiples = Some([multiples[0][group], multiples[1][group]]);
-                        let terms = dots::<I, F, PAIRED>(simd, &weights, record, group, multiples);
-                        for v in 0..vectors {
-                            totals[v] = simd.add_int(totals[v], terms[v]);
-                        }
-                    }
-                    for v in 0..vectors {
-                        simd.store_int(totals[v], &mut sums[v * I::LANES..]);
-                    }
-                }
+                unpacked.add_excess(&mut block_excess);
+                let done = if const { I::MULTIPLIES_TWO_ROWS } {
+                    unpacked.add_integers::<2>(records, sums)
+                } else {
+                    0
+                };
+                unpacked.add_integers::<1>(&records[done * record_words..], &mut sums[done * width..]);
             } else {
-                let first = step * F::STEP_GROUPS;
-                let scales = [
-                    Floats::<I>::of::<F>(&loaded, first),
-                    Floats::<I>::of::<F>(&loaded, first + F::STEP_GROUPS - 1),
-                ];
-                let tails = take(&mut batch, tail_words * rows).chunks_exact(tail_words);
-                for (record, (tail, results)) in records.zip(tails.zip(results.chunks_exact_mut(width))) {
-                    for group in 0..F::STEP_GROUPS {
-                        let mut sums = dots::<I, F, PAIRED>(simd, &weights, record, group, None);
-                        for v in 0..vectors {
-                            sums[v] = simd.sub_int(sums[v], excess[v][group]);
-                        }
-                        scales[group].add::<F>(simd, sums, tail, results);
-                    }
-                }
+                let tails = take(&mut batch, tail_words * rows);
+                let done = if const { I::MULTIPLIES_TWO_ROWS } {
+                    unpacked.add_floats::<2>(records, tails, results)
+                } else {
+                    0
+                };
+                let (records, tails) = (&records[done * record_words..], &tails[done * tail_words..]);
+                unpacked.add_floats::<1>(records, tails, &mut results[done * width..]);
             }
         }
         if const { F::Scales::MULTIPLES } {
@@ -147,29 +115,130 @@ fn of_group<F: Format, T>(words: &[T], group: usize) -> &[T] {
     &words[group * count..][..count]
 }
 
-/// One group's sums for one row of the batch, times `multiples`.
-#[inline(always)]
-fn dots<I: Simd, F: Format, const PAIRED: bool>(
+/// One step of a panel, in registers. The arrays have an item for each group, and then each vector.
+struct Unpacked<I: Simd, F, const PAIRED: bool> {
     simd: I,
-    weights: &[Words<I>; MAX_VECTORS],
-    record: &[i32],
-    group: usize,
-    multiples: Option<[I::Int; MAX_VECTORS]>,
-) -> [I::Int; MAX_VECTORS] {
-    let start = if PAIRED || F::LEVELS.center != 0 { record[STEP_WORDS + group] } else { 0 };
-    let weights = [of_group::<F, _>(&weights[0], group), of_group::<F, _>(&weights[1], group)];
-    let group = Group { words: of_group::<F, _>(record, group), start };
-    let mut sums =
-        if PAIRED { pairing::dots(simd, weights, group) } else { [simd.splat_int(0); MAX_VECTORS] };
-    for v in 0..panel_vectors::<I>() {
-        sums[v] = match (PAIRED, multiples) {
-            (true, None) => sums[v],
-            (true, Some(multiples)) => simd.mul_int(sums[v], multiples[v]),
-            (false, None) => simd.dot(F::LEVELS, weights[v], group),
-            (false, Some(multiples)) => simd.scaled_dot(F::LEVELS, weights[v], group, multiples[v]),
-        };
+    weights: [Words<I>; MAX_VECTORS],
+    excess: [[I::Int; MAX_VECTORS]; 2],
+    multiples: [[I::Int; MAX_VECTORS]; 2],
+    scales: [Floats<I>; 2],
+    format: PhantomData<F>,
+}
+
+impl<I: Simd, F: Format, const PAIRED: bool> Unpacked<I, F, PAIRED> {
+    const VECTORS: usize = panel_vectors::<I>();
+    const WIDTH: usize = panel_rows::<I>();
+
+    #[inline(always)]
+    fn new(
+        simd: I,
+        fields: [VectorFields<I>; MAX_VECTORS],
+        loaded: &[Loaded<I>; MAX_VECTORS],
+        step: usize,
+    ) -> Self {
+        let (zero, first) = (simd.splat_int(0), step * F::STEP_GROUPS);
+        let mut weights = [[zero; STEP_WORDS]; MAX_VECTORS];
+        let (mut excess, mut multiples) = ([[zero; MAX_VECTORS]; 2], [[zero; MAX_VECTORS]; 2]);
+        for v in 0..Self::VECTORS {
+            weights[v] = F::weights(fields[v], step);
+            for group in 0..F::STEP_GROUPS {
+                multiples[group][v] = loaded[v].multiples[first + group];
+                if PAIRED {
+                    excess[group][v] = pairing::excess(simd, F::LEVELS, of_group::<F, _>(&weights[v], group));
+                }
+            }
+        }
+        let scales = [Floats::of::<F>(loaded, first), Floats::of::<F>(loaded, first + F::STEP_GROUPS - 1)];
+        Self { simd, weights, excess, multiples, scales, format: PhantomData }
     }
-    sums
+
+    #[inline(always)]
+    fn add_excess(&self, totals: &mut [I::Int; MAX_VECTORS]) {
+        for group in 0..F::STEP_GROUPS {
+            for v in 0..Self::VECTORS {
+                let term = self.simd.mul_int(self.excess[group][v], self.multiples[group][v]);
+                totals[v] = self.simd.add_int(totals[v], term);
+            }
+        }
+    }
+
+    /// Adds this step to the rows' integer sums, `R` rows at a time. Returns how many rows it took.
+    #[inline(always)]
+    fn add_integers<const R: usize>(&self, records: &[i32], sums: &mut [i32]) -> usize {
+        let (simd, records) = (self.simd, records.chunks_exact(R * Operand::<F>::RECORD_WORDS));
+        let rows = R * records.len();
+        for (records, sums) in records.zip(sums.chunks_exact_mut(R * Self::WIDTH)) {
+            let mut totals = self.dots::<R>(records, 0);
+            let second = if F::STEP_GROUPS == 2 { Some(self.dots::<R>(records, 1)) } else { None };
+            for r in 0..R {
+                for v in 0..Self::VECTORS {
+                    let sums = &mut sums[r * Self::WIDTH + v * I::LANES..];
+                    totals[r][v] = simd.add_int(simd.load_int(sums), totals[r][v]);
+                    if let Some(second) = second {
+                        totals[r][v] = simd.add_int(totals[r][v], second[r][v]);
+                    }
+                    simd.store_int(totals[r][v], sums);
+                }
+            }
+        }
+        rows
+    }
+
+    /// The same, where each step ends in the float step.
+    #[inline(always)]
+    fn add_floats<const R: usize>(&self, records: &[i32], tails: &[i32], results: &mut [f32]) -> usize {
+        let (records, tail_words) =
+            (records.chunks_exact(R * Operand::<F>::RECORD_WORDS), Operand::<F>::TAIL_WORDS);
+        let rows = R * records.len();
+        let ends = tails.chunks_exact(R * tail_words).zip(results.chunks_exact_mut(R * Self::WIDTH));
+        for (records, (tails, results)) in records.zip(ends) {
+            for group in 0..F::STEP_GROUPS {
+                let mut sums = self.dots::<R>(records, group);
+                for r in 0..R {
+                    for v in 0..Self::VECTORS {
+                        sums[r][v] = self.simd.sub_int(sums[r][v], self.excess[group][v]);
+                    }
+                    let (tail, results) = (&tails[r * tail_words..], &mut results[r * Self::WIDTH..]);
+                    self.scales[group].add::<F>(self.simd, sums[r], tail, results);
+                }
+            }
+        }
+        rows
+    }
+
+    /// One group's sums for one or two rows of the batch, times its multiple if it has one.
+    #[inline(always)]
+    fn dots<const R: usize>(&self, records: &[i32], group: usize) -> [[I::Int; MAX_VECTORS]; R] {
+        let simd = self.simd;
+        let weights = [of_group::<F, _>(&self.weights[0], group), of_group::<F, _>(&self.weights[1], group)];
+        let (first, last) = (Self::activations(records, 0, group), Self::activations(records, R - 1, group));
+        let mut sums =
+            [if PAIRED { pairing::dots(simd, weights, first) } else { [simd.splat_int(0); MAX_VECTORS] }; R];
+        for v in 0..Self::VECTORS {
+            let multiple = self.multiples[group][v];
+            if R == 2 {
+                [sums[0][v], sums[R - 1][v]] = simd.two_dots(F::LEVELS, weights[v], [first, last]);
+            } else if !PAIRED && F::Scales::MULTIPLES {
+                sums[0][v] = simd.scaled_dot(F::LEVELS, weights[v], first, multiple);
+                continue;
+            } else if !PAIRED {
+                sums[0][v] = simd.dot(F::LEVELS, weights[v], first);
+            }
+            if F::Scales::MULTIPLES {
+                for r in 0..R {
+                    sums[r][v] = simd.mul_int(sums[r][v], multiple);
+                }
+            }
+        }
+        sums
+    }
+
+    #[inline(always)]
+    fn activations(records: &[i32], row: usize, group: usize) -> Group<'_> {
+        let record = &records[row * Operand::<F>::RECORD_WORDS..];
+        let start = if PAIRED || F::LEVELS.center != 0 { record[STEP_WORDS + group] } else { 0 };
+        Group { words: of_group::<F, _>(record, group), start }
+    }
 }
 
 /// The scales of the float step, copied so that they stay in registers while results are stored.

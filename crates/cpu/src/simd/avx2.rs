@@ -75,7 +75,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             body()
         }
         // SAFETY: `self` proves that the instructions exist.
-        unsafe { if VNNI { with_vnni(body) } else { plain(body) } }
+        unsafe { if const { VNNI } { with_vnni(body) } else { plain(body) } }
     }
 
     primitives! {

@@ -65,6 +65,8 @@ pub trait Simd: Copy + Send + Sync {
     const REGISTERS: usize;
     /// Whether [`Self::dot_bytes`] is one instruction and exact for all bytes.
     const FULL_BYTES: bool;
+    /// Whether [`Self::two_dots`] is faster than two of [`Self::dot`].
+    const MULTIPLIES_TWO_ROWS: bool = false;
 
     /// Runs `body` with the instructions enabled.
     fn enter<R>(self, body: impl FnOnce() -> R) -> R;
@@ -147,6 +149,12 @@ pub trait Simd: Copy + Send + Sync {
     #[inline(always)]
     fn dot(self, _levels: Levels, weights: &[Self::Int], group: Group) -> Self::Int {
         dot_by_bytes(self, weights, group)
+    }
+
+    /// [`Self::dot`] for two rows of activations.
+    #[inline(always)]
+    fn two_dots(self, levels: Levels, weights: &[Self::Int], groups: [Group; 2]) -> [Self::Int; 2] {
+        [self.dot(levels, weights, groups[0]), self.dot(levels, weights, groups[1])]
     }
 
     /// [`Self::dot`] times `scale`, which fits in 16 bits.

@@ -1,4 +1,4 @@
-//! NEON with the dot-product extension.
+//! NEON with the dot-product extension, and with or without the matrix one.
 
 use std::arch::{aarch64::*, asm, is_aarch64_feature_detected};
 
@@ -7,7 +7,7 @@ use half::{bf16, f16};
 use super::{Group, Levels, Simd, byte_sum, each_byte};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Neon(());
+pub struct Neon<const I8MM: bool>(());
 
 type F = float32x4_t;
 type I = int32x4_t;
@@ -35,9 +35,33 @@ fn sdot(mut sum: I, a: I, b: I) -> I {
     sum
 }
 
-impl Neon {
+/// Adds to lane `2i + j` the products of the signed bytes of half `i` of `a` and half `j` of `b`.
+#[inline]
+#[target_feature(enable = "i8mm")]
+fn smmla(mut sum: I, a: I, b: I) -> I {
+    // SAFETY: the instruction touches only these registers.
+    unsafe {
+        asm!("smmla {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) sum, in(vreg) a, in(vreg) b,
+            options(pure, nomem, nostack));
+    }
+    sum
+}
+
+impl<const I8MM: bool> Neon<I8MM> {
     pub fn detect() -> Option<Self> {
-        is_aarch64_feature_detected!("dotprod").then_some(Self(()))
+        let found =
+            is_aarch64_feature_detected!("dotprod") && (!I8MM || is_aarch64_feature_detected!("i8mm"));
+        found.then_some(Self(()))
+    }
+
+    /// The instructions take signed bytes, so full-range weights are centred first.
+    #[inline(always)]
+    fn signed(self, levels: Levels, weights: &[I]) -> [I; 4] {
+        let mut signed = [self.splat_int(each_byte(levels.center & 128)); 4];
+        for word in 0..4 {
+            signed[word] = self.add_bytes(weights[word], signed[word]);
+        }
+        signed
     }
 
     primitives! {
@@ -45,16 +69,26 @@ impl Neon {
             let sum = sdot_lane::<1>(sdot_lane::<0>(sum, weights[0], activations), weights[1], activations);
             sdot_lane::<3>(sdot_lane::<2>(sum, weights[2], activations), weights[3], activations)
         };
+        // The low halves of two vectors, and their high halves.
+        fn zip_halves(a: I, b: I) -> [I; 2] =
+            [vcombine_s32(vget_low_s32(a), vget_low_s32(b)), vcombine_s32(vget_high_s32(a), vget_high_s32(b))];
+        // Each half of `activations` is two words of one row. Each of `sums` is for two lanes of `weights`.
+        fn multiply_two_words(sums: [I; 2], weights: [I; 2], activations: I) -> [I; 2] = {
+            assert!(I8MM);
+            let [a, b] = weights;
+            [smmla(sums[0], activations, vzip1q_s32(a, b)), smmla(sums[1], activations, vzip2q_s32(a, b))]
+        };
     }
 }
 
-impl Simd for Neon {
+impl<const I8MM: bool> Simd for Neon<I8MM> {
     type Float = F;
     type Int = I;
 
     const LANES: usize = 4;
     const REGISTERS: usize = 32;
     const FULL_BYTES: bool = false;
+    const MULTIPLIES_TWO_ROWS: bool = I8MM;
 
     #[inline(always)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
@@ -62,8 +96,12 @@ impl Simd for Neon {
         fn enabled<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
+        #[target_feature(enable = "dotprod,i8mm")]
+        fn with_i8mm<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
         // SAFETY: `self` proves that the instructions exist.
-        unsafe { enabled(body) }
+        unsafe { if const { I8MM } { with_i8mm(body) } else { enabled(body) } }
     }
 
     primitives! {
@@ -139,16 +177,25 @@ impl Simd for Neon {
 
     #[inline(always)]
     fn dot(self, levels: Levels, weights: &[I], group: Group) -> I {
-        // The instruction takes signed bytes, so full-range weights are centred first.
-        let flip = self.splat_int(each_byte(levels.center & 128));
         let mut sum = self.splat_int(group.start);
         for four in 0..weights.len() / 4 {
-            let mut signed = [flip; 4];
-            for word in 0..4 {
-                signed[word] = self.add_bytes(weights[4 * four + word], flip);
-            }
+            let signed = self.signed(levels, &weights[4 * four..]);
             sum = self.dot_four_words(sum, signed, self.load_int(&group.words[4 * four..]));
         }
         sum
+    }
+
+    #[inline(always)]
+    fn two_dots(self, levels: Levels, weights: &[I], [first, second]: [Group; 2]) -> [I; 2] {
+        let mut sums = self.zip_halves(self.splat_int(first.start), self.splat_int(second.start));
+        for four in 0..weights.len() / 4 {
+            let [a, b, c, d] = self.signed(levels, &weights[4 * four..]);
+            let [low, high] = self.zip_halves(
+                self.load_int(&first.words[4 * four..]),
+                self.load_int(&second.words[4 * four..]),
+            );
+            sums = self.multiply_two_words(self.multiply_two_words(sums, [a, b], low), [c, d], high);
+        }
+        self.zip_halves(sums[0], sums[1])
     }
 }

@@ -17,6 +17,7 @@ pub(super) fn split_pairs(bytes: &[u8; 64], block: &mut Block) {
     }
 }
 
+#[inline]
 fn split_q2_k(bytes: &[u8], block: &mut Block) {
     let scales_and_mins = field::<16>(bytes, 0);
     block.group_scales = scales_and_mins.map(|byte| (byte & 15).cast_signed());
@@ -26,6 +27,7 @@ fn split_q2_k(bytes: &[u8], block: &mut Block) {
     block.min_scale = half_at(bytes, 82);
 }
 
+#[inline]
 fn split_q3_k(bytes: &[u8], block: &mut Block) {
     split_pairs(field(bytes, 32), block);
     add_planes::<1, 32>(field(bytes, 0), 2, &mut block.codes);
@@ -54,15 +56,18 @@ fn split_header_and_nibbles(bytes: &[u8], nibbles_at: usize, block: &mut Block) 
     }
 }
 
+#[inline]
 fn split_q4_k(bytes: &[u8], block: &mut Block) {
     split_header_and_nibbles(bytes, 16, block);
 }
 
+#[inline]
 fn split_q5_k(bytes: &[u8], block: &mut Block) {
     split_header_and_nibbles(bytes, 48, block);
     add_planes::<1, 32>(field(bytes, 16), 4, &mut block.codes);
 }
 
+#[inline]
 fn split_q6_k(bytes: &[u8], block: &mut Block) {
     for (half, codes) in block.codes.as_chunks_mut::<128>().0.iter_mut().enumerate() {
         split_planes::<4, 64>(field(bytes, 64 * half), codes);

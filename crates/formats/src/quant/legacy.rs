@@ -15,6 +15,7 @@ const fn legacy(gguf_id: u32, block_bytes: usize, center: u8, split: fn(&[u8], &
     Definition::coded(gguf_id, 32, block_bytes, Coding::linear(32, center, split))
 }
 
+#[inline]
 fn split_q8_0(bytes: &[u8], block: &mut Block) {
     block.scale = half_at(bytes, 0);
     block.codes[..32].copy_from_slice(&field::<32>(bytes, 2).map(|signed| signed ^ 128));
@@ -25,16 +26,19 @@ pub(super) fn split_q4_0(bytes: &[u8], block: &mut Block) {
     split_planes::<4, 16>(field(bytes, 2), &mut block.codes);
 }
 
+#[inline]
 fn split_q4_1(bytes: &[u8], block: &mut Block) {
     split_scale_and_offset(bytes, block);
     split_planes::<4, 16>(field(bytes, 4), &mut block.codes);
 }
 
+#[inline]
 fn split_q5_0(bytes: &[u8], block: &mut Block) {
     block.scale = half_at(bytes, 0);
     split_five_bits(field(bytes, 2), block);
 }
 
+#[inline]
 fn split_q5_1(bytes: &[u8], block: &mut Block) {
     split_scale_and_offset(bytes, block);
     split_five_bits(field(bytes, 4), block);

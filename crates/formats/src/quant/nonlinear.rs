@@ -19,6 +19,7 @@ const fn fp4(group: usize, scaling: Scaling, split: fn(&[u8], &mut Block)) -> Co
     Coding { scaling, ..Coding::table(group, &FP4_LEVELS, split) }
 }
 
+#[inline]
 fn split_iq4_xs(bytes: &[u8], block: &mut Block) {
     block.scale = half_at(bytes, 0);
     let (high, low) = (field::<2>(bytes, 2), field::<4>(bytes, 4));
@@ -28,11 +29,13 @@ fn split_iq4_xs(bytes: &[u8], block: &mut Block) {
     }
 }
 
+#[inline]
 fn split_mxfp4(bytes: &[u8], block: &mut Block) {
     block.group_scales[0] = bytes[0].cast_signed();
     split_planes::<4, 16>(field(bytes, 1), &mut block.codes);
 }
 
+#[inline]
 fn split_nvfp4(bytes: &[u8], block: &mut Block) {
     for (group, scale) in field::<4>(bytes, 0).iter().enumerate() {
         block.group_scales[group] = scale.cast_signed();

@@ -9,12 +9,14 @@ pub(super) const Q2_0: Definition = Definition::coded(42, 64, 18, Coding::linear
 pub(super) const TQ1_0: Definition = Definition::coded(34, 256, 54, Coding::linear(256, 1, split_tq1_0));
 pub(super) const TQ2_0: Definition = Definition::coded(35, 256, 66, Coding::linear(256, 1, split_tq2_0));
 
+#[inline]
 fn split_q1_0(bytes: &[u8], block: &mut Block) {
     block.scale = half_at(bytes, 0);
     let packed = field::<16>(bytes, 2);
     fill_eights(&mut block.codes[..128], |run| spread::<1>(packed[run].into()));
 }
 
+#[inline]
 fn split_q2_0(bytes: &[u8], block: &mut Block) {
     block.scale = half_at(bytes, 0);
     let packed = field::<16>(bytes, 2);
@@ -32,6 +34,7 @@ fn split_trits<const N: usize>(packed: &[u8; N], codes: &mut [u8]) {
     }
 }
 
+#[inline]
 fn split_tq1_0(bytes: &[u8], block: &mut Block) {
     split_trits::<32>(field(bytes, 0), &mut block.codes[..160]);
     split_trits::<16>(field(bytes, 32), &mut block.codes[160..240]);
@@ -39,6 +42,7 @@ fn split_tq1_0(bytes: &[u8], block: &mut Block) {
     block.scale = half_at(bytes, 52);
 }
 
+#[inline]
 fn split_tq2_0(bytes: &[u8], block: &mut Block) {
     split_pairs(field(bytes, 0), block);
     block.scale = half_at(bytes, 64);

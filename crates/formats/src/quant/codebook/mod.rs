@@ -117,6 +117,7 @@ fn set_entries<const N: usize>(low: &[u8; N], high: impl Fn(usize) -> u8, block:
     }
 }
 
+#[inline]
 fn split_iq1_s(bytes: &[u8], block: &mut Block) {
     block.scale = half_at(bytes, 0);
     // For each group: four times three bits of index, three of scale, and the flag.
@@ -126,6 +127,7 @@ fn split_iq1_s(bytes: &[u8], block: &mut Block) {
     look_up(&IQ1_BOOK, &std::array::from_fn(|run| (words[run / 4] >> 15) as u8 * u8::MAX), block);
 }
 
+#[inline]
 fn split_iq1_m(bytes: &[u8], block: &mut Block) {
     // Each word has four 3-bit scales under a quarter of the block's scale.
     let words: [u16; 4] = std::array::from_fn(|index| u16_at(bytes, 48 + 2 * index));
@@ -136,6 +138,7 @@ fn split_iq1_m(bytes: &[u8], block: &mut Block) {
     look_up(&IQ1_BOOK, &nibbles.map(|nibble| (nibble >> 3) * u8::MAX), block);
 }
 
+#[inline]
 fn split_iq2_xxs(bytes: &[u8], block: &mut Block) {
     block.scale = half_at(bytes, 0);
     let groups = field::<64>(bytes, 2);
@@ -144,6 +147,7 @@ fn split_iq2_xxs(bytes: &[u8], block: &mut Block) {
     look_up(&IQ2_XXS_BOOK, &signs, block);
 }
 
+#[inline]
 fn split_iq2_xs(bytes: &[u8], block: &mut Block) {
     block.scale = half_at(bytes, 0);
     split_scale_nibbles::<8>(field(bytes, 66), block);
@@ -152,6 +156,7 @@ fn split_iq2_xs(bytes: &[u8], block: &mut Block) {
     look_up(&IQ2_XS_BOOK, &words.map(|word| even_signs((word >> 9) as u8)), block);
 }
 
+#[inline]
 fn split_iq2_s(bytes: &[u8], block: &mut Block) {
     block.scale = half_at(bytes, 0);
     split_scale_nibbles::<8>(field(bytes, 74), block);
@@ -160,6 +165,7 @@ fn split_iq2_s(bytes: &[u8], block: &mut Block) {
     look_up(&IQ2_S_BOOK, field(bytes, 34), block);
 }
 
+#[inline]
 fn split_iq3_xxs(bytes: &[u8], block: &mut Block) {
     block.scale = half_at(bytes, 0);
     set_entries::<64>(field(bytes, 2), |_| 0, block);
@@ -168,6 +174,7 @@ fn split_iq3_xxs(bytes: &[u8], block: &mut Block) {
     look_up(&IQ3_XXS_BOOK, &signs, block);
 }
 
+#[inline]
 fn split_iq3_s(bytes: &[u8], block: &mut Block) {
     block.scale = half_at(bytes, 0);
     split_scale_nibbles::<4>(field(bytes, 106), block);
