@@ -28,8 +28,10 @@ def main() -> None:
     doublings = math.ceil(math.log2(max(ratio for _, ratio in bars)))
     width, bottom = LEFT + doublings * DOUBLING + 50, TOP + len(bars) * ROW
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{bottom + 28}"'
-        ' font-family="sans-serif" font-size="13" fill="#222">',
+        (
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{bottom + 28}"'
+            ' font-family="sans-serif" font-size="13" fill="#222">'
+        ),
         '<rect width="100%" height="100%" fill="#fff"/>',
         text(LEFT, 20, "start", "Times better than llama.cpp, on a log scale"),
     ]

@@ -27,10 +27,7 @@ def main(source: Path) -> None:
     for name, weights in WEIGHTS.items():
         entries = read_entries(header, name, weights)
         values = sorted({value for entry in entries for value in entry})
-        words = [
-            sum(values.index(v) << i * 16 // weights for i, v in enumerate(entry))
-            for entry in entries
-        ]
+        words = [sum(values.index(v) << i * 16 // weights for i, v in enumerate(entry)) for entry in entries]
         (OUT / f"{name}.bin").write_bytes(struct.pack(f"<{len(words)}H", *words))
 
 

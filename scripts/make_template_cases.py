@@ -44,7 +44,11 @@ TOOLS = [
     },
     {
         "type": "function",
-        "function": {"name": "now", "description": "Time", "parameters": {"type": "object", "properties": {}}},
+        "function": {
+            "name": "now",
+            "description": "Time",
+            "parameters": {"type": "object", "properties": {}},
+        },
     },
 ]
 ARGUMENTS = {
@@ -91,7 +95,10 @@ def chats() -> dict[str, dict[str, Any]]:
         "turns": {"messages": [ask, say("assistant", " Yes.\n"), again]},
         "closed": {"messages": [ask, thought], "ending": "closed"},
         "continued": {"messages": [ask, say("assistant", "Yes, since ")], "ending": "continue"},
-        "thinking on": {"messages": [ask], "variables": {"enable_thinking": True, "reasoning_effort": "high"}},
+        "thinking on": {
+            "messages": [ask],
+            "variables": {"enable_thinking": True, "reasoning_effort": "high"},
+        },
         "thinking off": {"messages": [ask], "variables": {"enable_thinking": False}},
         "reasoning": {"messages": [system, ask, thought, again]},
         "inline reasoning": {"messages": [ask, say("assistant", inline), again]},
@@ -105,7 +112,9 @@ def chats() -> dict[str, dict[str, Any]]:
 
 def render(source: str, chat: dict[str, Any]) -> str:
     empty = tokenizers.Tokenizer(tokenizers.models.BPE())
-    tokenizer: Any = transformers.PreTrainedTokenizerFast(tokenizer_object=empty, bos_token="<s>", eos_token="</s>")
+    tokenizer: Any = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=empty, bos_token="<s>", eos_token="</s>"
+    )
     prompt = tokenizer.apply_chat_template(
         chat["messages"],
         tools=TOOLS if chat.get("tools") else None,

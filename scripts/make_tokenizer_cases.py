@@ -20,7 +20,25 @@ from tokenizers.processors import BertProcessing, RobertaProcessing, TemplatePro
 
 OUTPUT = Path(__file__).parents[1] / "crates/text/tests/data/tokenizers"
 
-WORDS = "Hello hello world the then there it's IT'S café 12 123 2024 . , ... s fine".split()
+WORDS = [
+    "Hello",
+    "hello",
+    "world",
+    "the",
+    "then",
+    "there",
+    "it's",
+    "IT'S",
+    "café",
+    "12",
+    "123",
+    "2024",
+    ".",
+    ",",
+    "...",
+    "s",
+    "fine",
+]
 SPACES = [" ", " ", " ", "  ", "   ", "\n", "\n\n", "\t", ""]
 RARE = ["cafe\u0301", "語", "日本", "🦙", "ﬁne", "Ａ", "½", "▁", "\u00a0", "\r\n", "\x00", "<think>", "Ωmega"]
 TIKTOKEN = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -34,7 +52,12 @@ TURNS = (
     "{% if add_generation_prompt %}{{ '<|' + 'assistant' + '|>' }}{% endif %}"
 )
 ROLES = ["<|system|>", "<|user|>", "<|assistant|>"]
-CHAT = [("system", "Hello"), ("user", " the world"), ("assistant", "<think>12</think> fine "), ("user", "it's")]
+CHAT = [
+    ("system", "Hello"),
+    ("user", " the world"),
+    ("assistant", "<think>12</think> fine "),
+    ("user", "it's"),
+]
 
 
 @dataclass
@@ -48,7 +71,10 @@ class Case:
 
 def sentences(seed: int, count: int, words: list[str]) -> list[str]:
     rng = random.Random(seed)
-    return ["".join(rng.choice(SPACES) + rng.choice(words) for _ in range(rng.randint(1, 6))) for _ in range(count)]
+    return [
+        "".join(rng.choice(SPACES) + rng.choice(words) for _ in range(rng.randint(1, 6)))
+        for _ in range(count)
+    ]
 
 
 CORPUS = sentences(0, 400, WORDS)
@@ -64,7 +90,9 @@ def byte_level(pre: str, steps: list[Any], ignore_merges: bool = False) -> Case:
     model = json.loads(trained.to_str())["model"]
     # No merge makes this token, so only ignore_merges reaches it.
     vocab = {**model["vocab"], "Ġunmerged": len(model["vocab"])}
-    tokenizer = Tokenizer(models.BPE(vocab, [tuple(pair) for pair in model["merges"]], ignore_merges=ignore_merges))
+    tokenizer = Tokenizer(
+        models.BPE(vocab, [tuple(pair) for pair in model["merges"]], ignore_merges=ignore_merges)
+    )
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*steps, to_bytes])
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.add_special_tokens(["<s>", "</s>", "<|im_start|>", "<|im_end|>", *ROLES])
@@ -124,7 +152,9 @@ def sentencepiece_bpe(prepend: str) -> Case:
     tokenizer = Tokenizer(models.BPE(vocab, merges, unk_token="<unk>", byte_fallback=True, fuse_unk=True))
     tokenizer.add_special_tokens(["<unk>", "<s>", "</s>", *ROLES])
     steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
-    tokenizer.decoder = decoders.Sequence(steps if prepend == "never" else [*steps, decoders.Strip(" ", 1, 0)])
+    tokenizer.decoder = decoders.Sequence(
+        steps if prepend == "never" else [*steps, decoders.Strip(" ", 1, 0)]
+    )
     keys = {"model": "llama", "scores": [piece.score for piece in proto.pieces] + [-1000.0] * len(ROLES)}
     if prepend == "dummy":
         tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
@@ -145,7 +175,9 @@ def unigram() -> Case:
     charsmap = proto.normalizer_spec.precompiled_charsmap
     tokenizer = Tokenizer(models.Unigram([(piece.piece, piece.score) for piece in proto.pieces], 0, False))
     tokenizer.normalizer = normalizers.Precompiled(charsmap)
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+    )
     tokenizer.add_special_tokens(["<unk>", "<s>", "</s>"])
     tokenizer.post_processor = RobertaProcessing(("</s>", 2), ("<s>", 1))
     keys = {
@@ -162,7 +194,9 @@ def wordpiece() -> Case:
     letters = sorted(set("".join(WORDS).lower()) - {"é"})
     words = ["hello", "world", "the", "##re", "##en", "cafe", "12", "20", "##24", "fin", "語"]
     pieces = ["[UNK]", "[CLS]", "[SEP]", *letters, *(f"##{letter}" for letter in letters), *words]
-    tokenizer = Tokenizer(models.WordPiece({piece: index for index, piece in enumerate(pieces)}, unk_token="[UNK]"))
+    tokenizer = Tokenizer(
+        models.WordPiece({piece: index for index, piece in enumerate(pieces)}, unk_token="[UNK]")
+    )
     tokenizer.normalizer = normalizers.BertNormalizer()
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     tokenizer.add_special_tokens(pieces[:3])
@@ -183,7 +217,9 @@ def write_gguf(case: Case, path: Path) -> None:
     writer.add_token_list(tokens)
     writer.add_token_types(types)
     if scheme in ("gpt2", "gemma4"):
-        writer.add_token_merges([" ".join(pair) for pair in json.loads(case.tokenizer.to_str())["model"]["merges"]])
+        writer.add_token_merges(
+            [" ".join(pair) for pair in json.loads(case.tokenizer.to_str())["model"]["merges"]]
+        )
     for key, value in case.keys.items():
         kind = gguf.GGUFValueType.ARRAY if isinstance(value, bytes) else gguf.GGUFValueType.get_type(value)
         writer.add_key_value(f"tokenizer.ggml.{key}", value, kind)
@@ -200,7 +236,9 @@ def write_gguf(case: Case, path: Path) -> None:
 def write_folder(case: Case, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     case.tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
-    config = {f"{role}_token": token for role, token in case.special.items()} | {"chat_template": case.template}
+    config = {f"{role}_token": token for role, token in case.special.items()} | {
+        "chat_template": case.template
+    }
     (folder / "tokenizer_config.json").write_text(json.dumps(config) + "\n", encoding="utf-8")
 
 
@@ -210,7 +248,9 @@ def expected(case: Case, texts: list[str]) -> dict[str, Any]:
     pair = tokenizer.encode("Hello there", "the world")
     result = {"ids": encoded, "pair": pair.ids, "segments": pair.type_ids}
     if tokenizer.decoder:
-        result["decoded"] = [tokenizer.decode(ids[1:] if tokenizer.post_processor else ids, False) for ids in encoded]
+        result["decoded"] = [
+            tokenizer.decode(ids[1:] if tokenizer.post_processor else ids, False) for ids in encoded
+        ]
     if case.template:
         special = {f"{role}_token": token for role, token in case.special.items()}
         wrapped: Any = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special)
@@ -234,7 +274,9 @@ def chat_ids(case: Case, wrapped: Any, messages: list[dict[str, str]], spelled: 
             parts = [part.replace(name, token["content"]) for part in parts]
             if name in layout["model"]["vocab"]:
                 layout["model"]["vocab"][token["content"]] = layout["model"]["vocab"].pop(name)
-    return list(Tokenizer.from_str(json.dumps(layout)).encode(spelled.join(parts), add_special_tokens=False).ids)
+    return list(
+        Tokenizer.from_str(json.dumps(layout)).encode(spelled.join(parts), add_special_tokens=False).ids
+    )
 
 
 def main() -> None:
@@ -249,11 +291,24 @@ def main() -> None:
         "wordpiece": wordpiece(),
     }
     after_special = [f"the{token}{' ' * spaces}Hello" for token in ("</s>", "[SEP]") for spaces in range(3)]
-    texts = ["", " ", "  Hello", " unmerged 2024123", "l" * 101, "the▁world", *after_special, *sentences(1, 24, WORDS + RARE * 2)]
+    texts = [
+        "",
+        " ",
+        "  Hello",
+        " unmerged 2024123",
+        "l" * 101,
+        "the▁world",
+        *after_special,
+        *sentences(1, 24, WORDS + RARE * 2),
+    ]
     for name, case in cases.items():
         write_folder(case, OUTPUT / name)
         write_gguf(case, OUTPUT / f"{name}.gguf")
-    results = {"texts": texts, "chat": CHAT, "tokenizers": {name: expected(case, texts) for name, case in cases.items()}}
+    results = {
+        "texts": texts,
+        "chat": CHAT,
+        "tokenizers": {name: expected(case, texts) for name, case in cases.items()},
+    }
     text = json.dumps(results, ensure_ascii=False, separators=(",", ":"))
     (OUTPUT / "expected.json").write_text(text + "\n", encoding="utf-8")
 
