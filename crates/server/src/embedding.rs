@@ -55,6 +55,9 @@ impl EmbedJob {
     }
 
     fn into_request(self, model: &Lease, pooling: Option<Pooling>) -> Result<EmbedRequest> {
+        if !self.truncate {
+            self.inputs.iter().try_for_each(|parts| limits::check_may_fit(Part::text_bytes(parts), model))?;
+        }
         let encode = |parts: Vec<Part>| match (&self.query, &parts[..]) {
             (None, [Part::Text(text)]) => Ok(EmbedInput::Text(text.clone())),
             (None, parts) => Part::encode_all(parts, model).map(EmbedInput::Tokens),

@@ -63,6 +63,13 @@ impl ApiError {
         Self::invalid(format!("{what} is not supported"))
     }
 
+    /// Coding agents recognise this wording, and shorten their history.
+    pub fn too_long(qualifier: &str, tokens: usize, context: usize) -> Self {
+        let message =
+            format!("prompt is too long: {qualifier}{tokens} tokens > {context} maximum context length");
+        Self::new(ErrorKind::TooLong { tokens, context }, message)
+    }
+
     pub fn not_found(message: impl ToString) -> Self {
         Self::new(ErrorKind::NotFound, message)
     }
@@ -146,11 +153,7 @@ impl ApiError {
 impl From<chaski::Error> for ApiError {
     fn from(error: chaski::Error) -> Self {
         match error {
-            // Coding agents recognise this wording, and shorten their history.
-            chaski::Error::PromptTooLong { tokens, context } => Self::new(
-                ErrorKind::TooLong { tokens, context },
-                format!("prompt is too long: {tokens} tokens > {context} maximum context length"),
-            ),
+            chaski::Error::PromptTooLong { tokens, context } => Self::too_long("", tokens, context),
             chaski::Error::QueueFull { .. } => Self::new(ErrorKind::Busy, error),
             chaski::Error::Stopped | chaski::Error::DoesNotFit { .. } => {
                 Self::new(ErrorKind::Unavailable, error)

@@ -2,9 +2,12 @@
 //! [`chaski::text`] as well.
 
 use crate::error::{ApiError, Result};
+use crate::models::Lease;
 
 /// Bytes in a request's body.
 pub const BODY_BYTES: usize = 32 << 20;
+/// Values in a request's body, each of which takes far more memory than its text.
+pub const BODY_VALUES: usize = 1 << 21;
 /// Replies to one request: its prompts times its samples.
 pub const CHOICES: usize = 128;
 /// Stop strings in a request.
@@ -37,4 +40,18 @@ pub(crate) fn check(what: &str, size: usize, limit: usize) -> Result<()> {
         return Err(ApiError::invalid(format!("{what} is {size}, and the limit is {limit}")));
     }
     Ok(())
+}
+
+/// Refuses a huge text that even the model's longest tokens could not fit, without tokenizing it.
+pub(crate) fn check_may_fit(bytes: usize, model: &Lease) -> Result<()> {
+    // Up to here the exact count is quick to find.
+    if bytes <= 1 << 20 {
+        return Ok(());
+    }
+    let (tokenizer, context) = (model.tokenizer(), model.context());
+    let lengths = (0..tokenizer.vocab_size() as u32).map(|id| tokenizer.token_bytes(id).len());
+    match bytes / lengths.fold(1, usize::max) {
+        tokens if tokens > context => Err(ApiError::too_long("at least ", tokens, context)),
+        _ => Ok(()),
+    }
 }

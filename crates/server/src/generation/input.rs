@@ -61,6 +61,18 @@ impl Input {
         Self::Raw(vec![Part::Text(text)])
     }
 
+    /// The bytes of text that are sure to be in the prompt. A template may shorten the model's own turns.
+    pub fn least_bytes(&self) -> usize {
+        match self {
+            Self::Raw(parts) => Part::text_bytes(parts),
+            Self::Infill(infill) => infill.prefix.len() + infill.suffix.len() + infill.middle.len(),
+            Self::Chat(input) => {
+                let given = input.chat.messages.iter().filter(|message| message.role != Role::Assistant);
+                given.map(|message| message.content.trim().len()).sum()
+            }
+        }
+    }
+
     pub fn encode(
         self,
         model: &Lease,
@@ -78,6 +90,10 @@ impl Input {
 }
 
 impl Part {
+    pub fn text_bytes(parts: &[Self]) -> usize {
+        parts.iter().map(|part| if let Self::Text(text) = part { text.len() } else { 0 }).sum()
+    }
+
     /// BOS is added only if the prompt starts with text.
     pub fn encode_all(parts: &[Self], model: &Lease) -> Result<Vec<u32>> {
         let mut ids = Vec::new();

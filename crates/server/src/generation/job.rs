@@ -100,6 +100,9 @@ impl Job {
 
         let (mut prompts, mut choices, mut streams) = (Vec::new(), Vec::new(), Vec::new());
         for (prompt, input) in self.inputs.into_iter().enumerate() {
+            if self.truncate.is_none() {
+                limits::check_may_fit(input.least_bytes(), &model)?;
+            }
             let encoded = input.encode(&model, defaults, self.format.clone(), budget)?;
             let mut request = encoded.request;
             request.constraint =

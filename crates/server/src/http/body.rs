@@ -6,7 +6,7 @@ use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error};
 
 use crate::app::off_thread;
 use crate::error::{ApiError, ErrorKind, Result};
-use crate::limits::BODY_BYTES;
+use crate::limits::{self, BODY_BYTES};
 
 /// The `Content-Type` is not checked: `curl -d` does not set it, and the guard keeps web forms out.
 pub async fn read_json<T: DeserializeOwned + Send + 'static>(body: Body) -> Result<T> {
@@ -14,6 +14,7 @@ pub async fn read_json<T: DeserializeOwned + Send + 'static>(body: Body) -> Resu
     off_thread(move || {
         // A file that an editor or PowerShell saved may be UTF-16 or start with a BOM.
         let text = chaski::formats::decode_text(&bytes);
+        limits::check("the number of values in the body", count_values(&text), limits::BODY_VALUES)?;
         let mut parser = serde_json::Deserializer::from_str(&text);
         let parsed = named_errors(&mut parser).and_then(|request| parser.end().map(|()| request));
         parsed.map_err(|error| match error.is_data() {
@@ -22,6 +23,20 @@ pub async fn read_json<T: DeserializeOwned + Send + 'static>(body: Body) -> Resu
         })
     })
     .await
+}
+
+/// Every value in a list or an object follows a bracket or a comma.
+fn count_values(json: &str) -> usize {
+    let (mut count, mut in_string, mut bytes) = (0, false, json.bytes());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => _ = bytes.next(),
+            b',' | b'[' | b'{' => count += usize::from(!in_string),
+            _ => {}
+        }
+    }
+    count
 }
 
 async fn read(body: Body) -> Result<Vec<u8>> {

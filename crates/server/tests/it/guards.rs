@@ -160,6 +160,17 @@ fn a_body_past_the_limit_is_refused_whether_announced_or_chunked() {
 }
 
 #[test]
+fn too_many_values_are_refused_but_commas_in_a_string_are_not_values() {
+    let server = Served::saying("");
+    let many = "0,".repeat(limits::BODY_VALUES);
+    let send = |hint: String| {
+        server.send("POST", "/completion", &[], format!(r#"{{"prompt": "\\", "hint": {hint}}}"#).as_bytes())
+    };
+    assert!(send(format!("[{many}0]")).error(400).contains("number of values"));
+    send(format!(r#""\"{many}""#)).ok();
+}
+
+#[test]
 fn a_model_name_that_holds_two_dots_is_refused() {
     let server = Served::saying("");
     for name in ["..", "../tiny", "a/../../b.gguf", "..\\tiny"] {

@@ -106,6 +106,18 @@ fn a_prompt_past_the_context_is_refused_with_both_counts_on_every_route() {
 }
 
 #[test]
+fn a_prompt_far_past_the_context_is_refused_by_its_size_alone() {
+    let server = Served::saying("x");
+    let huge = "a".repeat("<|fim_prefix|>".len() * 80_000);
+    for (path, body) in
+        generating_routes(&huge).into_iter().chain([("/v1/embeddings", json!({"input": huge}))])
+    {
+        let message = server.post(path, body).error(400);
+        assert!(message.contains(&format!("at least 80000 tokens > {CONTEXT}")), "{path}: {message}");
+    }
+}
+
+#[test]
 fn cutting_happens_on_request_and_is_reported() {
     let server = Served::saying("x");
     let long = "a".repeat(CONTEXT + 9);
