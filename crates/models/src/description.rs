@@ -62,6 +62,8 @@ pub struct Description {
     pub normalise: bool,
     /// The names of a classifier's scores; empty for other models.
     pub labels: Vec<String>,
+    /// The prompt in which a generative reranker reads its `{query}` and `{document}`.
+    pub rank_prompt: Option<String>,
     /// The token that an encoder-decoder's reply starts from.
     pub decoder_start: Option<u32>,
     /// What its makers recommend.
@@ -95,6 +97,7 @@ impl Description {
             vocabulary: settings.length("vocab_size")?,
             pooling: if labels.is_empty() { pooling(settings)? } else { Some(Pooling::Rank) },
             normalise: labels.is_empty() && settings.get("normalise")?.unwrap_or(true),
+            rank_prompt: rank_prompt(source, &labels)?,
             labels,
             decoder_start: match kind {
                 Kind::EncoderDecoder => Some(settings.get("decoder_start_token_id")?.unwrap_or(0)),
@@ -114,6 +117,17 @@ fn pooling(settings: &Settings) -> Result<Option<Pooling>> {
         Some(4) => Err(settings.fault("pooling_type", "asks for ranking, but the model has no classifier")),
         Some(other) => Err(settings.fault("pooling_type", format!("is {other}, which names no pooling"))),
     }
+}
+
+/// What Qwen3's rerankers were trained on, and their folders do not hold in this form.
+const QWEN3_RANK_PROMPT: &str = "<|im_start|>system\nJudge whether the Document meets the requirements based on \
+    the Query and the Instruct provided. Note that the answer can only be \"yes\" or \"no\".<|im_end|>\n\
+    <|im_start|>user\n<Instruct>: Given a web search query, retrieve relevant passages that answer the query\n\
+    <Query>: {query}\n<Document>: {document}<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n";
+
+fn rank_prompt(source: &Source, labels: &[String]) -> Result<Option<String>> {
+    let usual = (source.architecture.name == "qwen3" && labels == ["yes"]).then_some(QWEN3_RANK_PROMPT);
+    Ok(source.files.metadata().get("tokenizer.chat_template.rerank")?.or(usual).map(str::to_owned))
 }
 
 fn labels(settings: &Settings) -> Result<Vec<String>> {

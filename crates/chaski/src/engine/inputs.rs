@@ -58,16 +58,14 @@ pub(super) fn tokenize(
         }
         EmbedInput::Tokens(ids) => single(ids),
         EmbedInput::Pair(pair) => pair,
-        EmbedInput::Texts(query, document) => {
-            match model.info().files().metadata().get::<&str>("tokenizer.chat_template.rerank")? {
-                Some(template) => {
-                    let (ids, after) = fill_template(tokenizer, template, &query, &document)?;
-                    closing = Some(after);
-                    single(ids)
-                }
-                None => tokenizer.encode_pair(&query, &document)?,
+        EmbedInput::Texts(query, document) => match &model.info().description().rank_prompt {
+            Some(template) => {
+                let (ids, after) = fill_template(tokenizer, template, &query, &document)?;
+                closing = Some(after);
+                single(ids)
             }
-        }
+            None => tokenizer.encode_pair(&query, &document)?,
+        },
     };
     let tokens = pair.ids.len();
     require!([0, tokens].contains(&pair.segments.len()), "a pair must have a segment for each token");

@@ -77,3 +77,10 @@ fn documents_are_ranked_by_transformers_scores() {
     assert_eq!(lines(&rerank("bert-reranker").args(["-n", "1"]).prints(&input)), ranking[..1]);
     rerank("bert").refuses(&input, &["is not a reranker"]);
 }
+
+#[test]
+fn a_generative_reranker_gets_its_prompt_from_a_folder_too() {
+    let ranked =
+        |form| chaski(&["rerank", &twin_file("qwen3-reranker", form), "-q", "who"]).prints("a runner");
+    assert_eq!(ranked("hf"), ranked("model.gguf"));
+}
