@@ -14,6 +14,11 @@ pub(super) fn half_at(bytes: &[u8], offset: usize) -> f16 {
 }
 
 #[inline(always)]
+pub(super) fn put_half(number: f16, bytes: &mut [u8], offset: usize) {
+    bytes[offset..offset + 2].copy_from_slice(&number.to_le_bytes());
+}
+
+#[inline(always)]
 pub(super) fn u16_at(bytes: &[u8], offset: usize) -> u16 {
     u16::from_le_bytes(*field(bytes, offset))
 }
@@ -51,6 +56,22 @@ pub(super) fn add_planes<const BITS: usize, const N: usize>(
             *code |= (byte >> (plane * BITS) & ((1 << BITS) - 1)) << low_bits;
         }
     }
+}
+
+/// Undoes [`split_planes`] or [`add_planes`], into the first `N` of `bytes`.
+#[inline(always)]
+pub(super) fn join_planes<const BITS: usize, const N: usize>(
+    codes: &[u8],
+    low_bits: usize,
+    bytes: &mut [u8],
+) {
+    let mut packed = [0; N];
+    for (plane, codes) in codes[..8 / BITS * N].as_chunks::<N>().0.iter().enumerate() {
+        for (byte, code) in packed.iter_mut().zip(codes) {
+            *byte |= (code >> low_bits & ((1 << BITS) - 1)) << (plane * BITS);
+        }
+    }
+    bytes[..N].copy_from_slice(&packed);
 }
 
 /// Moves each of eight fields of `BITS` to a byte of its own.

@@ -1,13 +1,16 @@
 //! Types whose blocks of 256 weights have a small integer scale for each group.
 
 use super::bits::{add_planes, field, half_at, split_planes};
-use super::{Block, Coding, Definition};
+use super::{Block, Coding, Definition, encode};
 
 pub(super) const Q2_K: Definition = Definition::coded(10, 256, 84, Coding::linear(16, 0, split_q2_k));
 pub(super) const Q3_K: Definition = Definition::coded(11, 256, 110, Coding::linear(16, 4, split_q3_k));
-pub(super) const Q4_K: Definition = Definition::coded(12, 256, 144, Coding::linear(32, 0, split_q4_k));
-pub(super) const Q5_K: Definition = Definition::coded(13, 256, 176, Coding::linear(32, 0, split_q5_k));
-pub(super) const Q6_K: Definition = Definition::coded(14, 256, 210, Coding::linear(16, 32, split_q6_k));
+pub(super) const Q4_K: Definition =
+    Definition::coded(12, 256, 144, Coding::linear(32, 0, split_q4_k)).with_encoder(encode::q4_k);
+pub(super) const Q5_K: Definition =
+    Definition::coded(13, 256, 176, Coding::linear(32, 0, split_q5_k)).with_encoder(encode::q5_k);
+pub(super) const Q6_K: Definition =
+    Definition::coded(14, 256, 210, Coding::linear(16, 32, split_q6_k)).with_encoder(encode::q6_k);
 
 /// The two low bits of every code.
 #[inline(always)]

@@ -6,6 +6,7 @@
 mod bits;
 mod block;
 mod codebook;
+mod encode;
 mod float;
 mod k_quants;
 mod legacy;
@@ -169,6 +170,23 @@ impl WeightType {
     /// The function that writes this type, if Chaski has one.
     pub const fn encoder(self) -> Option<Encoder> {
         self.definition().encoder
+    }
+
+    /// Whether these whole blocks are free of NaN and infinity, judged for a quantised type by its scales.
+    pub fn is_finite(self, bytes: &[u8]) -> bool {
+        let Some(coding) = self.coding() else {
+            let mut weights = [0.0; 1024];
+            return bytes.chunks(self.bytes_for(weights.len())).all(|bytes| {
+                let weights = &mut weights[..bytes.len() / self.block_bytes()];
+                self.decode(bytes, weights);
+                encode::largest_magnitude(weights).is_finite()
+            });
+        };
+        let mut block = Block::default();
+        bytes.chunks_exact(self.block_bytes()).all(|stored| {
+            (coding.split)(stored, &mut block);
+            block.scale.is_finite() && block.min_scale.is_finite()
+        })
     }
 
     /// Turns whole blocks, at any alignment, into the numbers that they stand for.

@@ -2,16 +2,18 @@
 
 use super::bits::{bits_at, field, half_at, split_planes};
 use super::legacy::split_q4_0;
-use super::{Block, Coding, Definition, Scaling};
+use super::{Block, Coding, Definition, Scaling, encode};
 
-const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+pub(super) const IQ4_LEVELS: [i8; 16] =
+    [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 /// Twice the numbers of E2M1.
 const FP4_LEVELS: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
 
 pub(super) const IQ4_NL: Definition =
-    Definition::coded(20, 32, 18, Coding::table(32, &IQ4_LEVELS, split_q4_0));
+    Definition::coded(20, 32, 18, Coding::table(32, &IQ4_LEVELS, split_q4_0)).with_encoder(encode::iq4_nl);
 pub(super) const IQ4_XS: Definition =
-    Definition::coded(23, 256, 136, Coding::table(32, &IQ4_LEVELS, split_iq4_xs));
+    Definition::coded(23, 256, 136, Coding::table(32, &IQ4_LEVELS, split_iq4_xs))
+        .with_encoder(encode::iq4_xs);
 pub(super) const MXFP4: Definition = Definition::coded(39, 32, 17, fp4(32, Scaling::Exponent, split_mxfp4));
 pub(super) const NVFP4: Definition = Definition::coded(40, 64, 36, fp4(16, Scaling::Fp8, split_nvfp4));
 

@@ -8,3 +8,4 @@ mod hub;
 mod metadata;
 mod support;
 mod tensor;
+mod weight_types;
