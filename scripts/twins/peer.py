@@ -1,6 +1,7 @@
 """Asks llama.cpp for logits, through the small C programs beside this file."""
 
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -9,7 +10,9 @@ import torch
 ROUNDED_GELU = {"oracle_error": 0.002}
 
 
-def logits(llama_cpp: Path, name: str, models: list[Path], tokens: list[int], rows: int) -> torch.Tensor:
+def logits(
+    llama_cpp: Path, name: str, models: list[Path], tokens: Sequence[int | str], rows: int
+) -> torch.Tensor:
     """It rounds activations to its weights' type, so `models` should hold floats."""
     program, libraries = models[0].with_name(name), llama_cpp / "build/bin"
     headers = [f"-I{llama_cpp}/include", f"-I{llama_cpp}/ggml/include"]

@@ -23,6 +23,7 @@
 
 mod cache;
 mod context;
+mod conversion;
 mod device;
 mod engine;
 mod error;
@@ -45,6 +46,7 @@ pub use context::{
     Batch, Context, ContextOptions, Counters, DeviceMemory, OpOutput, Output, Results, Row, RowInput,
     SequenceId, StatePart, Steps,
 };
+pub use conversion::Conversion;
 pub use device::ThreadPool;
 pub use engine::{
     Completion, DiskCache, EmbedInput, EmbedRequest, Embedding, Engine, EngineOptions, Event, Finish,

@@ -7,6 +7,7 @@ mod input;
 mod inspect;
 mod perplexity;
 mod pull;
+mod quantize;
 mod rerank;
 mod run;
 mod serve;
@@ -48,6 +49,8 @@ enum Command {
     Tokenize(tokenize::TokenizeArgs),
     /// Describe a model and the memory that it needs, without loading it
     Inspect(inspect::InspectArgs),
+    /// Write a model as a GGUF file of another type, such as Q4_K_M
+    Quantize(quantize::QuantizeArgs),
     /// Measure how well a model predicts a text
     Perplexity(perplexity::PerplexityArgs),
     /// Measure speed, beside the limits of this machine
@@ -65,6 +68,7 @@ fn main() -> ExitCode {
         Command::Rerank(args) => rerank::run(args),
         Command::Tokenize(args) => tokenize::run(args),
         Command::Inspect(args) => inspect::run(args),
+        Command::Quantize(args) => quantize::run(args),
         Command::Perplexity(args) => perplexity::run(args),
         Command::Bench(args) => bench::run(args),
     };

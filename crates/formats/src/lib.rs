@@ -19,12 +19,12 @@ mod text;
 mod weight_file;
 
 pub use error::{Error, Result};
-pub use gguf::{GgufWriter, ShardName};
+pub use gguf::{GgufWriter, ShardName, WriteOptions};
 pub use hub::HubSettings;
 pub use locate::{LocateOptions, Located, Need, Progress, locate, locate_headers, locate_with};
 pub use metadata::{Array, FromValue, Metadata, Strings, Value};
 pub use model_files::{Format, ModelFiles, OpenOptions};
-pub use quant::WeightType;
+pub use quant::{Mix, WeightType};
 pub use tensor::Tensor;
 pub use tensor_index::TensorInfo;
 pub use text::{decode_text, read_text};

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::hub::{self, HubName};
-use crate::{Error, HubSettings, Result, WeightType};
+use crate::{Error, HubSettings, Mix, Result};
 
 /// Hears how downloads are going. `()` ignores it all.
 #[allow(unused_variables)]
@@ -53,7 +53,7 @@ pub struct Located {
     /// What to give [`ModelFiles::open`](crate::ModelFiles::open).
     pub path: PathBuf,
     /// The type to convert to while loading, when a safetensors repository was named with `:QUANT`.
-    pub quantize: Option<WeightType>,
+    pub quantize: Option<Mix>,
 }
 
 impl AsRef<Path> for Located {

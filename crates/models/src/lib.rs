@@ -6,16 +6,19 @@
 mod architectures;
 mod description;
 mod error;
+mod export;
 mod grouping;
 mod head;
 mod layers;
+mod mixing;
 mod source;
 
-use chaski_formats::{ModelFiles, WeightType};
+use chaski_formats::{Mix, ModelFiles};
 use chaski_program::Program;
 
 pub use description::{Description, Kind, Pooling, SamplingDefaults};
 pub use error::{Error, Result};
+pub use export::Export;
 pub use head::has_head;
 
 use head::Head;
@@ -27,8 +30,8 @@ use source::Source;
 pub struct BuildOptions {
     /// The longest sequence that will run, which chooses LongRoPE's factors. By default, the trained one.
     pub context: Option<usize>,
-    /// Converts float matrices to this type as they load, where their width allows it.
-    pub quant: Option<WeightType>,
+    /// Converts float matrices as they load, to what a file of this mix would hold.
+    pub quant: Option<Mix>,
 }
 
 /// The GGUF name of each architecture that Chaski runs.
@@ -57,9 +60,6 @@ pub fn build_with_head(files: &ModelFiles, head: &ModelFiles, options: &BuildOpt
 }
 
 fn write_program(files: &ModelFiles, head: Option<&ModelFiles>, options: &BuildOptions) -> Result<Program> {
-    if let Some(quant) = options.quant.filter(|quant| quant.encoder().is_none()) {
-        return Err(Error::Unsupported(format!("converting weights to {quant} while loading")));
-    }
     let source = Source::open(files)?;
     let description = Description::read(&source)?;
     let head = head.map(|head| Head::open(head, &description)).transpose()?;

@@ -26,4 +26,4 @@ pub use prepare::{Prepared, ReplyOptions, ToolChoice};
 pub use reply::{ReasoningBudget, Reply, ReplyCall, ReplyEvent, ReplyParser};
 pub use special_tokens::SpecialTokens;
 pub use stream::{Chunk, TextStream};
-pub use tokenizer::{Encode, FillInMiddle, Pair, Tokenizer};
+pub use tokenizer::{Encode, FillInMiddle, Pair, Tokenizer, export_tokenizer};

@@ -6,7 +6,7 @@ use crate::Result;
 use crate::tokenizer::declared_id;
 
 /// Each token's name in transformers, and in GGUF keys.
-const NAMES: [(&str, &str); 7] = [
+pub(crate) const NAMES: [(&str, &str); 7] = [
     ("bos_token", "bos"),
     ("eos_token", "eos"),
     ("unk_token", "unknown"),

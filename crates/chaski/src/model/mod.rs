@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use chaski_formats::WeightType;
+use chaski_formats::Mix;
 use chaski_text::{ChatTemplate, Tokenizer};
 
 pub use self::head::Head;
@@ -26,7 +26,7 @@ pub struct ModelOptions {
     /// Keep the weights from being swapped out.
     pub mlock: bool,
     /// Convert unquantised weights to this type while loading.
-    pub quantize: Option<WeightType>,
+    pub quantize: Option<Mix>,
     /// The default size of its contexts and engines, and what LongRoPE's factors are chosen by.
     /// By default, the trained length where memory allows.
     pub context: Option<usize>,

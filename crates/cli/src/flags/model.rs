@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use chaski::formats::{self, Located, WeightType};
+use chaski::formats::{self, Located, Mix};
 use chaski::{ModelInfo, ModelOptions};
 use clap::Args;
 
@@ -42,9 +42,9 @@ pub struct ModelFlags {
     #[arg(short, long, value_name = "N", allow_negative_numbers = true)]
     pub ctx_size: Option<Count>,
 
-    /// Quantise float weights while loading: Q8_0 or Q4_0
+    /// Quantise float weights while loading: Q8_0, Q4_K_M, or any other type of `chaski quantize`
     #[arg(long, value_name = "TYPE")]
-    pub quant: Option<WeightType>,
+    pub quant: Option<Mix>,
 
     /// Read the weights instead of mapping them
     #[arg(long)]

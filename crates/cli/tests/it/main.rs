@@ -4,6 +4,7 @@
 mod chat;
 mod files;
 mod measure;
+mod quantize;
 mod run;
 mod support;
 mod texts;

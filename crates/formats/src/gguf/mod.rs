@@ -10,7 +10,7 @@ use std::path::Path;
 pub(crate) use self::header::Header;
 pub use self::split::ShardName;
 pub(crate) use self::split::open;
-pub use self::writer::GgufWriter;
+pub use self::writer::{GgufWriter, WriteOptions};
 use crate::{Error, Metadata, Result};
 
 const MAGIC: &[u8; 4] = b"GGUF";

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::folder::{self, CONFIG, VOCABULARIES, Weights};
 use crate::gguf::ShardName;
-use crate::{Need, WeightType};
+use crate::{Mix, Need};
 
 /// Without a QUANT: the usual 4-bit files, then ever larger ones.
 const PREFERRED: [&str; 15] = [
@@ -36,7 +36,7 @@ pub(super) enum Choice<'a> {
     Folder {
         side_files: Vec<&'a str>,
         weights: Weights<'a>,
-        quantize: Option<WeightType>,
+        quantize: Option<Mix>,
     },
 }
 
@@ -84,20 +84,13 @@ fn choose_folder<'a>(paths: &[&'a str], quant: Option<&str>, need: Need) -> Resu
         }
     };
     let side_files = paths.iter().copied().filter(is_needed).collect();
-    Ok(Choice::Folder { side_files, weights, quantize: quant.map(convertible_type).transpose()? })
+    let quantize = quant.map(str::parse::<Mix>).transpose().map_err(|error| error.to_string())?;
+    Ok(Choice::Folder { side_files, weights, quantize })
 }
 
 /// sentence-transformers keeps the steps after the encoder in `1_Pooling`, `2_Dense` and so on.
 fn is_sentence_module(folder: &str) -> bool {
     folder.split_once('_').is_some_and(|(place, _)| place.parse::<u8>().is_ok())
-}
-
-fn convertible_type(quant: &str) -> Result<WeightType, String> {
-    let is_convertible = |weight_type: &WeightType| weight_type.encoder().is_some();
-    quant.parse().ok().filter(is_convertible).ok_or_else(|| {
-        let choices = list(WeightType::ALL.iter().copied().filter(is_convertible).map(WeightType::name));
-        format!("its safetensors weights cannot be loaded as {quant}; the choices are {choices}")
-    })
 }
 
 struct GgufModel<'a> {

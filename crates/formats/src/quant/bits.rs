@@ -83,6 +83,20 @@ pub(super) const fn spread<const BITS: u32>(fields: u32) -> u64 {
     (twos | twos << (8 - BITS)) & (0x0101_0101_0101_0101 * ((1 << BITS) - 1))
 }
 
+/// [`spread`] for single bits. A look-up is quicker on vectors of 128 bits, which all machines have.
+#[inline(always)]
+pub(super) fn spread_bits(bits: u8) -> u64 {
+    static SPREAD: [u64; 256] = {
+        let (mut table, mut bits) = ([0; 256], 0);
+        while bits < 256 {
+            table[bits] = spread::<1>(bits as u32);
+            bits += 1;
+        }
+        table
+    };
+    SPREAD[usize::from(bits)]
+}
+
 /// Sets each run of eight codes to the bytes of a word.
 #[inline(always)]
 pub(super) fn fill_eights(codes: &mut [u8], word: impl Fn(usize) -> u64) {

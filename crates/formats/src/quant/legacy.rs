@@ -1,6 +1,6 @@
 //! Types with one f16 scale for each 32 weights.
 
-use super::bits::{field, half_at, split_planes, spread};
+use super::bits::{field, half_at, split_planes, spread_bits};
 use super::{Block, Coding, Definition, encode};
 
 pub(super) const Q8_0: Definition = legacy(8, 34, 128, split_q8_0).with_encoder(encode::q8_0);
@@ -55,6 +55,6 @@ fn split_scale_and_offset(bytes: &[u8], block: &mut Block) {
 fn split_five_bits(bytes: &[u8; 20], block: &mut Block) {
     split_planes::<4, 16>(field(bytes, 4), &mut block.codes);
     for (codes, &fifths) in block.codes[..32].as_chunks_mut::<8>().0.iter_mut().zip(bytes) {
-        *codes = (u64::from_le_bytes(*codes) | spread::<1>(fifths.into()) << 4).to_le_bytes();
+        *codes = (u64::from_le_bytes(*codes) | spread_bits(fifths) << 4).to_le_bytes();
     }
 }

@@ -10,12 +10,14 @@ mod encode;
 mod float;
 mod k_quants;
 mod legacy;
+mod mix;
 mod nonlinear;
 mod ternary;
 
 use std::{fmt, str::FromStr};
 
 pub use block::{Block, Codebook, Coding, Levels, Scaling};
+pub use mix::{Mix, UnknownMix};
 
 /// Writes whole blocks of a type from the numbers that they should stand for.
 pub type Encoder = fn(&[f32], &mut [u8]);

@@ -1,6 +1,6 @@
 //! Types for models that were trained with two to four levels.
 
-use super::bits::{field, fill_eights, half_at, spread, u16_at};
+use super::bits::{field, fill_eights, half_at, spread, spread_bits, u16_at};
 use super::k_quants::split_pairs;
 use super::{Block, Coding, Definition};
 
@@ -13,7 +13,7 @@ pub(super) const TQ2_0: Definition = Definition::coded(35, 256, 66, Coding::line
 fn split_q1_0(bytes: &[u8], block: &mut Block) {
     block.scale = half_at(bytes, 0);
     let packed = field::<16>(bytes, 2);
-    fill_eights(&mut block.codes[..128], |run| spread::<1>(packed[run].into()));
+    fill_eights(&mut block.codes[..128], |run| spread_bits(packed[run]));
 }
 
 #[inline]

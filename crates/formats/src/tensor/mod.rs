@@ -7,7 +7,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use self::source::{Converted, Joined, Source, Stored, Transposed};
+use self::source::{Converted, Edited, Joined, Source, Stored, Transposed};
 use crate::weight_file::WeightFile;
 use crate::{Error, Result, WeightType};
 
@@ -200,6 +200,15 @@ impl Tensor {
         checked_byte_len(&self.shape, to).map_err(|problem| self.fault(problem))?;
         let source = Arc::new(Converted { weights: self.source.clone(), from, to, encode });
         Ok(Self { weight_type: to, source, ..self.clone() })
+    }
+
+    /// The weights as F32, after `edit` has had each row and its index, as they are read.
+    pub fn edited(&self, edit: impl Fn(usize, &mut [f32]) + Send + Sync + 'static) -> Self {
+        Self {
+            weight_type: WeightType::F32,
+            source: Arc::new(Edited { tensor: self.clone(), edit }),
+            ..self.clone()
+        }
     }
 
     fn joined<'a>(&self, pieces: impl IntoIterator<Item = (&'a Tensor, Range<usize>)>) -> Result<Self> {

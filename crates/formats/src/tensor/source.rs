@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::WeightType;
 use crate::weight_file::WeightFile;
+use crate::{Tensor, WeightType};
 
 /// A run of weights. Ranges start and end on block boundaries and are never empty.
 pub(super) trait Source: Send + Sync {
@@ -191,6 +191,41 @@ impl Source for Converted {
     fn release(&self, range: Range<usize>) {
         let wanted = self.covering(&range);
         self.weights.release(self.from.bytes_for(wanted.start)..self.from.bytes_for(wanted.end));
+    }
+}
+
+/// A tensor's rows as F32, each changed by `edit`.
+pub(super) struct Edited<F> {
+    pub tensor: Tensor,
+    pub edit: F,
+}
+
+impl<F> Edited<F> {
+    fn row_len(&self) -> usize {
+        WeightType::F32.bytes_for(self.tensor.columns())
+    }
+
+    fn covering(&self, range: &Range<usize>) -> Range<usize> {
+        range.start / self.row_len()..range.end.div_ceil(self.row_len())
+    }
+}
+
+impl<F: Fn(usize, &mut [f32]) + Send + Sync> Source for Edited<F> {
+    fn read(&self, range: Range<usize>) -> Cow<'_, [u8]> {
+        let (rows, kind) = (self.covering(&range), self.tensor.weight_type());
+        let (mut floats, mut bytes) =
+            (vec![0.0; self.tensor.columns()], Vec::with_capacity(rows.len() * self.row_len()));
+        let stored = self.tensor.row_bytes(rows.clone());
+        for (row, stored) in rows.clone().zip(stored.chunks(kind.bytes_for(floats.len()))) {
+            kind.decode(stored, &mut floats);
+            (self.edit)(row, &mut floats);
+            bytes.extend_from_slice(bytemuck::cast_slice(&floats));
+        }
+        trimmed(bytes, rows.start * self.row_len(), range)
+    }
+
+    fn release(&self, range: Range<usize>) {
+        self.tensor.release(self.covering(&range));
     }
 }
 

@@ -148,3 +148,25 @@ fn a_file_cut_while_it_is_read_unmapped_gives_nan_and_an_error() {
     assert!(files.tensor("matrix").unwrap().unwrap().to_f32().iter().all(|weight| weight.is_nan()));
     assert_fails(files.check_reads(), &["model.gguf", "cut short while"]);
 }
+
+#[test]
+fn threads_write_every_piece_in_its_place_and_spare_a_file_that_appears() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, weights) = (folder.path().join("out.gguf"), ramp(2100 * 1001));
+    let tensors =
+        [Tensor::from_f32("large", &[2100, 1001], &weights), Tensor::from_f32("small", &[5], &ramp(5))];
+    let writer = GgufWriter::new(Metadata::new()).with_tensors(tensors);
+    let options = chaski_formats::WriteOptions { threads: 3, replace: false };
+    let rival = |_: &Tensor, _: &[u8]| {
+        std::fs::write(&path, "rival").unwrap();
+        Ok(())
+    };
+    assert_fails(writer.write_with(&path, options, rival), &["out.gguf exists already"]);
+    assert_eq!(std::fs::read(&path).unwrap(), b"rival");
+    std::fs::remove_file(&path).unwrap();
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+
+    writer.write_with(&path, options, |_, _| Ok::<_, chaski_formats::Error>(())).unwrap();
+    let read = |name| ModelFiles::open(&path).unwrap().tensor(name).unwrap().unwrap().to_f32();
+    assert!(read("large") == weights && read("small") == ramp(5));
+}

@@ -139,6 +139,14 @@ fn impossible_views_are_errors() {
     assert_fails(Tensor::from_bytes("w", &[4], WeightType::F16, vec![0; 7]), &["7 bytes", "takes 8"]);
 }
 
+#[test]
+fn an_edit_sees_whole_rows_whatever_part_is_read() {
+    let tensor = Tensor::from_f32("w", &[3, 4], &ramp(12)).converted(WeightType::F16).unwrap();
+    let edited = tensor.edited(|index, row| row.rotate_left(index));
+    let expected = [5, 6, 7, 4, 10, 11].map(|place| ramp(12)[place]);
+    assert_eq!(edited.reshaped(&[6, 2]).unwrap().slice_rows(2..5).unwrap().to_f32(), expected);
+}
+
 /// The resident kilobytes of this process's mapping of the file at `path`.
 #[cfg(target_os = "linux")]
 fn resident_kb(path: &std::path::Path) -> usize {

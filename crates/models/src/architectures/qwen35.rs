@@ -28,7 +28,7 @@ fn qwen35(net: &mut Net) -> Result<()> {
 
     // The head is one more layer. It attends to every token, so the main pass stores its keys and values.
     let scope = format!("blk.{}.", net.description.layers);
-    net.weights.replace(&scope, head.source.weights()?);
+    net.weights.replace(&scope, head.source.mixed_weights(net.options.quant)?);
     let token = net.embed()?;
     let x = net.stack("blk", net.description.layers, false, token, any_layer)?;
     let hidden = net.norm("output_norm", x)?;

@@ -150,7 +150,7 @@ impl Linear {
 
     /// For the ops that hold several projections.
     pub fn projection(self, net: &mut Net) -> Result<Projection> {
-        let matrix = net.matrix(self.weight.clone())?;
+        let matrix = net.ops.matrix(self.weight.clone());
         self.of_matrix(net, matrix)
     }
 
@@ -173,11 +173,7 @@ impl Linear {
 
     pub fn apply(self, net: &mut Net, input: Value) -> Result<Value> {
         let weight = self.weight.reshaped(&[self.rows(), self.columns()])?;
-        // Rounding a router or a classifier saves nothing, and changes its choices.
-        let decides = self.name.starts_with("ffn_gate_inp") || self.name.starts_with("cls");
-        let matrix = net.named_matrix(&self.name, |net| {
-            if decides { Ok(net.ops.matrix(weight)) } else { net.matrix(weight) }
-        })?;
+        let matrix = net.named_matrix(&self.name, weight);
         let name = self.name.clone();
         let projection = self.of_matrix(net, matrix)?;
         Ok(net.ops.push_named(&name, Op::Linear { input, projection }))

@@ -53,7 +53,7 @@ impl<'a> Net<'a> {
             layer: 0,
             narrows: false,
             scratch: (description.kind == Kind::Encoder).then_some((Retention::All, None)),
-            weights: source.weights()?,
+            weights: source.mixed_weights(options.quant)?,
             scope: String::new(),
             node_prefix: "",
             norm_kind: source.architecture.norm,
@@ -125,17 +125,6 @@ impl<'a> Net<'a> {
         self.optional_tensor(name).map(|tensor| tensor.to_f32().into())
     }
 
-    /// Adds a matrix, converted if the options ask for that.
-    pub fn matrix(&mut self, tensor: Tensor) -> Result<MatrixId> {
-        let is_float = tensor.weight_type().coding().is_none();
-        let fits = |to: &chaski_formats::WeightType| tensor.columns().is_multiple_of(to.block_weights());
-        let tensor = match self.options.quant.filter(fits) {
-            Some(to) if is_float => tensor.converted(to)?,
-            _ => tensor,
-        };
-        Ok(self.ops.matrix(tensor))
-    }
-
     /// Each token's row of the input table.
     pub fn embed(&mut self) -> Result<Value> {
         let table = self.token_table()?;
@@ -143,10 +132,10 @@ impl<'a> Net<'a> {
         Ok(self.ops.scale(rows, self.settings.positive("embedding_scale")?.unwrap_or(1.0)))
     }
 
-    /// A second table of tokens, converted like the first.
+    /// A second table of tokens.
     pub fn embed_from(&mut self, name: &str) -> Result<Value> {
         let table = self.tensor(&format!("{name}.weight"))?;
-        let table = self.named_matrix(name, |net| net.matrix(table))?;
+        let table = self.named_matrix(name, table);
         Ok(self.ops.push_named(name, Op::Embed { table, by: Lookup::Token }))
     }
 
@@ -163,7 +152,7 @@ impl<'a> Net<'a> {
         self.ops.push(Op::Join { parts, groups: 1 })
     }
 
-    /// Adds the rows of a small table, such as that of positions, which is never converted.
+    /// Adds the rows of a small table, such as that of positions.
     pub fn add_embedding(&mut self, x: Value, name: &str, by: Lookup) -> Result<Value> {
         let table = self.tensor(&format!("{name}.weight"))?;
         let table = self.ops.matrix(table);
@@ -188,24 +177,14 @@ impl<'a> Net<'a> {
         }
         let tensor = self.weights.take(TOKEN_TABLE)?;
         expect_shape(&tensor, &[self.description.vocabulary, self.description.width])?;
-        let table = self.matrix(tensor)?;
+        let table = self.ops.matrix(tensor);
         self.matrices.insert(TOKEN_TABLE.into(), table);
         Ok(table)
     }
 
-    /// The matrix of the node with this name, which `add` adds the first time.
-    pub(super) fn named_matrix(
-        &mut self,
-        name: &str,
-        add: impl FnOnce(&mut Self) -> Result<MatrixId>,
-    ) -> Result<MatrixId> {
-        let name = format!("{}{name}", self.scope);
-        if let Some(&matrix) = self.matrices.get(&name) {
-            return Ok(matrix);
-        }
-        let matrix = add(self)?;
-        self.matrices.insert(name, matrix);
-        Ok(matrix)
+    /// The matrix of the node with this name, which is added the first time.
+    pub(super) fn named_matrix(&mut self, name: &str, tensor: Tensor) -> MatrixId {
+        *self.matrices.entry(format!("{}{name}", self.scope)).or_insert_with(|| self.ops.matrix(tensor))
     }
 
     pub fn linear(&mut self, name: &str, input: Value) -> Result<Value> {

@@ -5,12 +5,13 @@ mod gguf;
 mod settings;
 mod weights;
 
-use chaski_formats::{Format, ModelFiles};
+use chaski_formats::{Format, Mix, ModelFiles};
 
-use self::folder::Folder;
+use self::folder::{Config, Folder};
 pub(crate) use self::settings::Settings;
 pub(crate) use self::weights::Weights;
 use crate::architectures::Architecture;
+use crate::mixing::Mixer;
 use crate::{Error, Result};
 
 pub(crate) struct Source<'a> {
@@ -38,6 +39,24 @@ impl<'a> Source<'a> {
     /// An error that names the files.
     pub fn fault(&self, problem: String) -> Error {
         chaski_formats::Error::File { path: self.files.path().to_owned(), problem }.into()
+    }
+
+    /// A folder's configuration.
+    pub fn config(&self) -> Option<&Config> {
+        self.folder.as_ref().map(|folder| &folder.config)
+    }
+
+    /// The weights, with the float matrices converted to a mix if there is one.
+    pub fn mixed_weights(&self, mix: Option<Mix>) -> Result<Weights> {
+        let mut weights = self.weights()?;
+        if let Some(mix) = mix {
+            let mixer = Mixer::new(&self.settings, &weights)?;
+            weights.rewrite_all(|name, tensor| match tensor.weight_type().coding() {
+                None => mixer.convert(mix, name, tensor),
+                Some(_) => Ok(tensor.clone()),
+            })?;
+        }
+        Ok(weights)
     }
 
     pub fn weights(&self) -> Result<Weights> {

@@ -25,6 +25,10 @@ impl Settings {
         Self { values: Metadata::new(), prefix: None }
     }
 
+    pub fn values(&self) -> &Metadata {
+        &self.values
+    }
+
     pub fn set(&mut self, key: &str, value: impl Into<Value>) {
         self.values.insert(key, value);
     }

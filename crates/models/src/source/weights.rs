@@ -22,6 +22,18 @@ impl Weights {
         self.tensors.get(name)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Tensor)> {
+        self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor))
+    }
+
+    /// The key heads of a layer of attention that has keys of its own, going by its matrices.
+    pub fn key_heads(&self, layer: usize, query_heads: usize) -> Option<usize> {
+        let get = |name: &str| self.get(&format!("blk.{layer}.{name}.weight"));
+        let width = get("attn_output")?.columns();
+        let fused = || Some(get("attn_qkv")?.rows().saturating_sub(width) / 2);
+        get("attn_k").map(Tensor::rows).or_else(fused)?.checked_div(width / query_heads)
+    }
+
     pub fn rename(&mut self, from: &str, to: &str) {
         if let Some(tensor) = self.tensors.remove(from) {
             self.insert(to, tensor);
@@ -63,10 +75,15 @@ impl Weights {
 
     /// Replaces each tensor whose name ends in one of `endings`.
     pub fn rewrite(&mut self, endings: &[&str], change: impl Fn(&Tensor) -> Result<Tensor>) -> Result<()> {
+        self.rewrite_all(|name, tensor| match endings.iter().any(|ending| name.ends_with(ending)) {
+            true => change(tensor),
+            false => Ok(tensor.clone()),
+        })
+    }
+
+    pub fn rewrite_all(&mut self, change: impl Fn(&str, &Tensor) -> Result<Tensor>) -> Result<()> {
         for (name, tensor) in &mut self.tensors {
-            if endings.iter().any(|ending| name.ends_with(ending)) {
-                *tensor = change(tensor)?;
-            }
+            *tensor = change(name, tensor)?;
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 mod controls;
 mod describing;
+mod exports;
 mod heads;
 mod layouts;
 mod oracle;

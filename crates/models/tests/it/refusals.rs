@@ -1,10 +1,10 @@
 //! Models that do not hold together are refused, by name and without a panic.
 
 use chaski_formats::{ModelFiles, Tensor, Value, WeightType};
-use chaski_models::{BuildOptions, Error};
+use chaski_models::Error;
 use serde_json::json;
 
-use crate::support::{Parts, build, config, folder, refusal, with_config};
+use crate::support::{Parts, build, config, refusal, with_config};
 
 /// Twins that between them use every shared layer.
 const VARIED: &str =
@@ -90,13 +90,6 @@ fn faults_in_a_folder_are_named_in_its_own_words() {
         with("llama", "quantization_config", json!({"quant_method": "gptq"})).contains("quantised by gptq")
     );
     assert!(with("falcon", "alibi", json!(true)).ends_with("with alibi set to true"));
-}
-
-#[test]
-fn a_type_that_cannot_be_written_is_refused() {
-    let options = BuildOptions { context: None, quant: Some(WeightType::Q6_K) };
-    let error = chaski_models::build(&ModelFiles::open(folder("llama")).unwrap(), &options).err().unwrap();
-    assert_eq!(error.to_string(), "Chaski does not support converting weights to Q6_K while loading");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use chaski_formats::{ModelFiles, WeightType};
+use chaski_formats::{Mix, ModelFiles};
 use chaski_models::BuildOptions;
 use chaski_program::{Op, Program, Retention, Rows};
 
@@ -86,11 +86,11 @@ fn the_cache_holds_only_what_layers_need() {
 
 #[test]
 fn quantising_spares_narrow_matrices_routers_and_positions() {
-    for quant in [WeightType::Q8_0, WeightType::Q4_0] {
+    for quant in [Mix::Q8_0, Mix::Q4_0] {
         let spared = |name| {
             let options = BuildOptions { context: None, quant: Some(quant) };
             let program = chaski_models::build(&ModelFiles::open(gguf(name)).unwrap(), &options).unwrap();
-            let spared = program.matrices.iter().filter(|matrix| matrix.weight_type() != quant);
+            let spared = program.matrices.iter().filter(|matrix| matrix.weight_type().coding().is_none());
             spared.map(|matrix| matrix.name().to_owned()).collect::<Vec<_>>()
         };
         assert_eq!(spared("mixtral"), ["blk.0.ffn_gate_inp.weight", "blk.1.ffn_gate_inp.weight"]);

@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::Result;
 
 /// The source of the template with this name, which is "default" for the usual one.
-pub(super) fn source(files: &ModelFiles, name: &str) -> Result<Option<String>> {
+pub(crate) fn source(files: &ModelFiles, name: &str) -> Result<Option<String>> {
     let (key, file) = match name {
         "default" => ("tokenizer.chat_template".to_owned(), "chat_template.jinja".to_owned()),
         _ => (format!("tokenizer.chat_template.{name}"), format!("additional_chat_templates/{name}.jinja")),

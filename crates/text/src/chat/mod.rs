@@ -13,6 +13,7 @@ use std::sync::OnceLock;
 use chaski_formats::ModelFiles;
 use serde_json::Value as Json;
 
+pub(crate) use self::load::source as template_source;
 pub use self::message::{Chat, Ending, Message, Role, ToolCall};
 use self::program::{Form, Program, Variables};
 pub(crate) use self::seal::{StandIns, control_tokens};

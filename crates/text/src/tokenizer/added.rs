@@ -32,7 +32,7 @@ pub(crate) enum Piece<'a> {
 
 pub(super) struct Matcher {
     automaton: AhoCorasick,
-    tokens: Vec<Added>,
+    pub tokens: Vec<Added>,
 }
 
 impl Matcher {

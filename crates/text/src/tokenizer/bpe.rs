@@ -14,8 +14,8 @@ const NONE: u32 = u32::MAX;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Merge {
     /// Lower goes first.
-    rank: u32,
-    id: u32,
+    pub rank: u32,
+    pub id: u32,
 }
 
 /// Which neighbours may join, and how eagerly.
@@ -69,12 +69,12 @@ pub(super) fn split_merge(line: &str) -> Result<(&str, &str)> {
 }
 
 pub(super) struct Bpe {
-    order: Order,
+    pub order: Order,
     /// The token of each byte, if words start as bytes and not as characters.
-    byte_ids: Option<Vec<Option<u32>>>,
+    pub byte_ids: Option<Vec<Option<u32>>>,
     /// Whether a word that is a token skips merging (`ignore_merges`).
-    whole_words: bool,
-    fallback: Fallback,
+    pub whole_words: bool,
+    pub fallback: Fallback,
 }
 
 /// A run of the word, in a doubly linked list.

@@ -7,10 +7,12 @@ use tokenizers::pipeline::PreTokenizer;
 use tokenizers::pre_tokenizers::{Digits, Punctuation, Sequence, Split, SplitPattern};
 
 use self::Step::{EachDigit, Known, PunctuationRuns, Regex};
+use super::rules::Rules;
 use super::vocabulary::Vocabulary;
 use crate::{Error, Result};
 
 /// One pass that cuts the pieces of the pass before it.
+#[derive(PartialEq)]
 enum Step {
     /// A pattern that `tokenizers` runs without compiling it, recognised by its exact text.
     Known(&'static str),
@@ -46,7 +48,7 @@ const FAMILIES: &[Family] = &[
     Family { names: &["gigachat", "a.x-4.0", "trillion", "granite-docling"], ..PLAIN },
     Family { names: &["mpt", "olmo", "modern-bert"], nfc: true, ..PLAIN },
     Family {
-        names: &["starcoder", "refact", "smollm", "codeshell"],
+        names: &["smollm", "starcoder", "refact", "codeshell"],
         steps: &[EachDigit, Known(GPT2)],
         ..PLAIN
     },
@@ -128,7 +130,32 @@ const DEEPSEEK_LETTERS: &str = concat!(
     r"\u{118A0}-\u{118DF}\u{1E900}-\u{1E943}]+",
 );
 
+/// A text that no two families with different steps cut alike.
+pub(super) const PROBE: &str = " Hello, World! It's 1234567 o'clock; DON'T   camelCase x2 (a_b)/\n/c ?!\r\n\n\t\
+    cafe\u{301} café ﬁn Ωμέγα мир שלום नमस्ते 日本語のabc、한글。 ½ ٣٤٥٦ $+= 🦙  \n  end  ";
+
 impl Family {
+    /// The name and family whose steps cut text as `rules` do. Of several, the one that fits best.
+    pub fn recognise(
+        rules: &Rules,
+        whole_words: bool,
+        nfc: bool,
+        architecture: &str,
+    ) -> Result<Option<(&'static str, &'static Self)>> {
+        let (words, mut alike) = (rules.words(PROBE)?.collect::<Vec<_>>(), Vec::new());
+        for family in FAMILIES.iter().filter(|family| family.whole_words == whole_words) {
+            if family.cut(PROBE)? == words {
+                alike.extend(family.names.iter().map(|&name| (name, family)));
+            }
+        }
+        Ok(alike.into_iter().min_by_key(|(name, family)| (family.nfc != nfc, *name != architecture)))
+    }
+
+    fn cut<'a>(&self, text: &'a str) -> Result<Vec<&'a str>> {
+        let rules = Rules::new(Vec::new(), None, self.pre_tokenizer()?, self.thousands, Default::default())?;
+        Ok(rules.words(text)?.collect())
+    }
+
     pub fn named(name: &str) -> Result<&'static Self> {
         (FAMILIES.iter().find(|family| family.names.contains(&name)))
             .ok_or_else(|| Error::Unsupported { what: "pre-tokenizer", name: name.into() })
@@ -168,6 +195,15 @@ mod tests {
     use tokenizers::pipeline::PreTokenize;
 
     use super::*;
+
+    #[test]
+    fn the_probe_tells_the_families_apart() {
+        let cuts: Vec<_> = FAMILIES.iter().map(|family| (family, family.cut(PROBE).unwrap())).collect();
+        for ((a, a_words), (b, b_words)) in cuts.iter().flat_map(|a| cuts.iter().map(move |b| (a, b))) {
+            let same_rules = (a.steps, a.thousands) == (b.steps, b.thousands);
+            assert_eq!(a_words == b_words, same_rules, "{:?} and {:?}", a.names, b.names);
+        }
+    }
 
     /// A `Known` pattern that `tokenizers` does not recognise fails only when it is run.
     #[test]

@@ -6,6 +6,7 @@
 mod added;
 mod bpe;
 mod charsmap;
+mod export;
 mod families;
 mod folder;
 mod gguf;
@@ -22,6 +23,7 @@ use chaski_formats::{Format, ModelFiles};
 pub(crate) use self::added::Piece;
 use self::added::{Added, Matcher};
 use self::bpe::Bpe;
+pub use self::export::export_tokenizer;
 pub(crate) use self::gguf::declared_id;
 pub use self::roles::FillInMiddle;
 use self::roles::Roles;

@@ -63,6 +63,13 @@ impl Rules {
         self.pipeline.get_post_processor()
     }
 
+    pub fn charsmap(&self) -> Option<&[u8]> {
+        self.pipeline.get_normalizers().iter().find_map(|step| match step {
+            Normalizer::Precompiled(precompiled) => precompiled.charsmap(),
+            _ => None,
+        })
+    }
+
     pub fn normalize<'a>(&self, text: &'a str) -> Result<Cow<'a, str>> {
         normalize_all(self.pipeline.get_normalizers(), text).map_err(Error::bad_tokenizer)
     }

@@ -6,11 +6,11 @@ use super::vocabulary::{Fallback, Kind, Vocabulary};
 const UNKNOWN_PENALTY: f64 = 10.0;
 
 pub(super) struct Unigram {
-    scores: Vec<f64>,
+    pub scores: Vec<f64>,
     unknown_score: f64,
     /// The most characters in a token.
     longest: usize,
-    fallback: Fallback,
+    pub fallback: Fallback,
 }
 
 /// The last step of the best path to some position.

@@ -1,11 +1,19 @@
 //! Each kind of tokenizer, from a folder and from GGUF, against Hugging Face's results.
 
-use chaski_text::{Chat, ChatTemplate, Encode, FillInMiddle, Message, Tokenizer};
+use chaski_formats::{Metadata, ModelFiles};
+use chaski_text::{Chat, ChatTemplate, Encode, FillInMiddle, Message, Tokenizer, export_tokenizer};
 use serde_json::{Value, from_value, json};
 
 use crate::support::*;
 
-/// Runs `check` on both forms of each tiny model that has an expected `key`.
+/// The keys that Chaski writes for a folder, whose model has this many rows to spare.
+fn exported(files: &ModelFiles, architecture: &str, spare_rows: isize) -> chaski_text::Result<Metadata> {
+    let rows = Tokenizer::load(files)?.vocab_size().strict_add_signed(spare_rows);
+    let mut metadata = Metadata::new().with("general.architecture", architecture);
+    export_tokenizer(files, rows, &mut metadata).map(|()| metadata)
+}
+
+/// Runs `check` on each form of each tiny model that has an expected `key`.
 fn for_each_model(key: &str, check: impl Fn(&str, &Tokenizer, &Value)) {
     let expected = json_data("tokenizers/expected.json");
     let models = expected["tokenizers"].as_object().unwrap();
@@ -15,7 +23,35 @@ fn for_each_model(key: &str, check: impl Fn(&str, &Tokenizer, &Value)) {
         for name in [name.clone(), format!("{name}.gguf")] {
             check(&name, &tiny(&name), results);
         }
+        let written = from_metadata(exported(&tiny_files(name), name, 3).unwrap()).unwrap();
+        check(&format!("{name}.gguf"), &written, results);
     }
+}
+
+#[test]
+fn exported_keys_are_the_converters() {
+    for name in json_data("tokenizers/expected.json")["tokenizers"].as_object().unwrap().keys() {
+        let (ours, theirs) =
+            (exported(&tiny_files(name), name.trim_end_matches('3'), 0).unwrap(), tiny_metadata(name));
+        let shared = ["model", "pre", "tokens", "merges", "charsmap", "token_id", "chat_template"];
+        for (key, value) in theirs.iter().filter(|(key, _)| shared.iter().any(|end| key.ends_with(end))) {
+            assert_eq!(ours.value(key), Some(value), "{name} {key}");
+        }
+    }
+}
+
+#[test]
+fn a_tokenizer_that_gguf_cannot_state_is_not_exported() {
+    let refusal = |step: &str, rule: Value| {
+        let mut layout = json_data("tokenizers/smollm/tokenizer.json");
+        *layout.pointer_mut(step).unwrap() = rule;
+        let files = [("tokenizer.json", &*layout.to_string())];
+        with_folder("smollm", &files, |files| exported(files, "llama", 0)).unwrap_err().to_string()
+    };
+    assert!(refusal("/normalizer", json!({"type": "Lowercase"})).contains("gives the same ids"));
+    let words = json!({"type": "WhitespaceSplit"});
+    assert!(refusal("/pre_tokenizer/pretokenizers/0", words).contains("tokenizer.ggml.pre"));
+    assert!(exported(&tiny_files("smollm"), "llama", -1).unwrap_err().to_string().contains("the model has"));
 }
 
 fn texts() -> Vec<String> {

@@ -5,7 +5,7 @@
 
 use half::f16;
 
-use super::bits::{bits_at, field, fill_eights, half_at, spread, u16_at, u32_at};
+use super::bits::{bits_at, field, fill_eights, half_at, spread, spread_bits, u16_at, u32_at};
 use super::{Block, Codebook, Coding, Definition};
 
 /// Eighths of -1, 0 and 1, shifted up by one, or with the flag down by one.
@@ -75,7 +75,7 @@ fn look_up(book: &Codebook, flags: &[u8; 32], block: &mut Block) {
     fill_eights(&mut block.codes, |run| {
         let codes =
             if book.weights == 8 { spread::<2>(magnitudes[run]) } else { spread::<4>(magnitudes[run]) };
-        codes | (spread::<1>(flags[run].into()) * u64::from(book.flag()))
+        codes | (spread_bits(flags[run]) * u64::from(book.flag()))
     });
 }
 
@@ -179,7 +179,7 @@ fn split_iq3_s(bytes: &[u8], block: &mut Block) {
     block.scale = half_at(bytes, 0);
     split_scale_nibbles::<4>(field(bytes, 106), block);
     let (packed, mut high) = (field::<8>(bytes, 66), [0; 64]);
-    fill_eights(&mut high, |run| spread::<1>(packed[run].into()));
+    fill_eights(&mut high, |run| spread_bits(packed[run]));
     set_entries::<64>(field(bytes, 2), |index| high[index], block);
     look_up(&IQ3_S_BOOK, field(bytes, 74), block);
 }

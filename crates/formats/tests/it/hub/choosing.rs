@@ -1,4 +1,4 @@
-use chaski_formats::{ModelFiles, Need, WeightType, locate_with};
+use chaski_formats::{Mix, ModelFiles, Need, locate_with};
 use serde_json::json;
 
 use super::mock::Hub;
@@ -96,8 +96,9 @@ fn a_safetensors_repository_gives_only_what_is_needed() {
     assert_eq!(hub.downloaded_names(), side_files);
 
     hub.options.need = Need::Weights;
-    assert_fails(hub.locate(":Q4_K_M"), &["cannot be loaded as Q4_K_M", "Q4_0, Q8_0"]);
-    assert_eq!(hub.locate(":q8_0").unwrap().quantize, Some(WeightType::Q8_0));
+    assert_fails(hub.locate(":Q2_K"), &["cannot convert weights to Q2_K", "Q4_K_M, Q4_K_S"]);
+    assert_eq!(hub.locate(":Q4_K").unwrap().quantize, Some(Mix::Q4_K_M));
+    assert_eq!(hub.locate(":q8_0").unwrap().quantize, Some(Mix::Q8_0));
     assert_eq!(hub.locate("").unwrap().quantize, None);
     assert_eq!(hub.downloaded_names(), ["model.safetensors"]);
 }

@@ -52,7 +52,7 @@ impl Family {
 
 pub(super) struct Folder {
     family: &'static Family,
-    config: Config,
+    pub config: Config,
 }
 
 impl Folder {

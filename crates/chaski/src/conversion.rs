@@ -1,0 +1,75 @@
+//! Writing a model as a GGUF file of another type.
+
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use chaski_formats::{self as formats, Format, GgufWriter, Mix, ModelFiles, Tensor, WriteOptions};
+use chaski_models::Export;
+
+use crate::{Error, Result};
+
+/// A GGUF file that is yet to be written. Its weights are read, encoded and written a few rows at a
+/// time, so a model of any size converts in little memory.
+///
+/// ```no_run
+/// use std::ops::ControlFlow;
+/// use chaski::Conversion;
+/// use chaski::formats::{Mix, ModelFiles, WriteOptions};
+///
+/// let files = ModelFiles::open("SmolLM2-135M-Instruct")?;
+/// let options = WriteOptions { threads: 4, replace: false };
+/// Conversion::new(&files)?.to(Mix::Q4_K_M)?.write("small.gguf", options, |_| ControlFlow::Continue(()))?;
+/// # Ok::<(), chaski::Error>(())
+/// ```
+pub struct Conversion<'a> {
+    files: &'a ModelFiles,
+    export: Export,
+}
+
+impl<'a> Conversion<'a> {
+    /// The model of a GGUF file or a Hugging Face folder, with its weights in their own types.
+    pub fn new(files: &'a ModelFiles) -> Result<Self> {
+        let mut export = Export::new(files)?;
+        if files.format() == Format::HuggingFace {
+            let rows = chaski_models::describe(files)?.vocabulary;
+            chaski_text::export_tokenizer(files, rows, &mut export.metadata)?;
+        }
+        Ok(Self { files, export })
+    }
+
+    /// The first matrix that is quantised already and that `mix` would round again, adding to its error.
+    pub fn first_requantised(&self, mix: Mix) -> Option<&Tensor> {
+        self.export.first_requantised(mix)
+    }
+
+    /// Gives each matrix its type in `mix`.
+    pub fn to(mut self, mix: Mix) -> Result<Self> {
+        self.export.convert(mix)?;
+        Ok(self)
+    }
+
+    /// The tensors that will be written.
+    pub fn tensors(&self) -> &[Tensor] {
+        &self.export.tensors
+    }
+
+    /// Writes the file, telling `progress` the bytes of each piece. If that breaks, or anything
+    /// fails, nothing is left behind and a file that was at `path` is untouched.
+    pub fn write(
+        &self,
+        path: impl AsRef<Path>,
+        options: WriteOptions,
+        progress: impl Fn(usize) -> ControlFlow<()> + Sync,
+    ) -> Result<()> {
+        let writer = GgufWriter::new(self.export.metadata.clone()).with_tensors(self.tensors().to_vec());
+        writer.write_with(path, options, |tensor, bytes| {
+            let kind = tensor.weight_type();
+            if !kind.is_finite(bytes) {
+                self.files.check_reads()?;
+                let problem = format!("has a weight that is NaN, infinite or too large for {kind}");
+                return Err(formats::Error::Tensor { name: tensor.name().to_owned(), problem }.into());
+            }
+            progress(bytes.len()).continue_value().ok_or(Error::Aborted)
+        })
+    }
+}

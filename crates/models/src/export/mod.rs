@@ -1,0 +1,84 @@
+//! A model as the contents of a GGUF file, in llama.cpp's conventions.
+
+mod keys;
+mod tensors;
+
+use std::path::Path;
+
+use chaski_formats::{Metadata, Mix, ModelFiles, Tensor};
+
+use crate::mixing::{Mixer, place};
+use crate::source::Source;
+use crate::{BuildOptions, Error, Kind, Result};
+
+/// The architectures whose folders become files that llama.cpp runs as it does its converter's.
+const FROM_FOLDERS: &str = "bert bloom falcon gemma-embedding gemma3 gemma4 gpt2 granite lfm2 llama mistral3 mpt \
+    nomic-bert phi2 phi3 qwen2 qwen3 qwen35 qwen35moe qwen3moe qwen3vl qwen3vlmoe smollm3 starcoder t5";
+
+/// A model's metadata and tensors, none of whose weights have been read.
+pub struct Export {
+    /// All of a GGUF file's metadata; from a folder, all but the tokenizer's.
+    pub metadata: Metadata,
+    /// The tensors under GGUF's names, layer by layer.
+    pub tensors: Vec<Tensor>,
+    mixer: Mixer,
+}
+
+impl Export {
+    /// Fails for a model that Chaski would not run, or cannot write faithfully.
+    pub fn new(files: &ModelFiles) -> Result<Self> {
+        crate::build(files, &BuildOptions::default())?;
+        let (source, description) = (Source::open(files)?, crate::describe(files)?);
+        let (architecture, settings) = (source.architecture, &source.settings);
+        let mut weights = source.weights()?;
+        let mut metadata = files.metadata().clone();
+        if let Some(config) = source.config() {
+            let refuse = |what: &str| {
+                let name = architecture.name;
+                Err(Error::Unsupported(format!("writing {name} {what} as GGUF; they run as they are")))
+            };
+            if !FROM_FOLDERS.split_whitespace().any(|name| name == architecture.name) {
+                return refuse("safetensors");
+            }
+            if description.kind != Kind::Encoder && !description.labels.is_empty() {
+                return refuse("rerankers and classifiers");
+            }
+            tensors::arrange(architecture.name, settings, &mut weights)?;
+            metadata = keys::translate(architecture, config, settings, &weights)?.with("general.name", model_name(files.path()));
+        }
+        for key in ["split.no", "split.count", "split.tensors.count"] {
+            metadata.remove(key);
+        }
+        let mut tensors: Vec<_> = weights.iter().map(|(name, tensor)| tensor.renamed(name)).collect();
+        tensors.sort_by(|a, b| place(a.name()).cmp(&place(b.name())));
+        Ok(Self { metadata, tensors, mixer: Mixer::new(settings, &weights)? })
+    }
+
+    /// The first matrix that is quantised already and that `mix` would round again.
+    pub fn first_requantised(&self, mix: Mix) -> Option<&Tensor> {
+        self.tensors.iter().filter(|tensor| tensor.weight_type().coding().is_some()).find(|tensor| {
+            let converted = self.mixer.convert(mix, tensor.name(), tensor).map(|new| new.weight_type());
+            converted.is_ok_and(|kind| kind != tensor.weight_type() && kind.coding().is_some())
+        })
+    }
+
+    /// Gives each matrix its type in `mix`.
+    pub fn convert(&mut self, mix: Mix) -> Result<()> {
+        for tensor in &mut self.tensors {
+            *tensor = self.mixer.convert(mix, tensor.name(), tensor)?;
+        }
+        self.metadata.insert("general.file_type", mix.file_type());
+        self.metadata.insert("general.quantization_version", 2u32);
+        Ok(())
+    }
+}
+
+/// The folder's name, or in the hub's cache the repository's. llama.cpp knows Phi-3's tokenizer by it.
+fn model_name(folder: &Path) -> String {
+    let folder = folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
+    let names: Vec<_> = folder.iter().map(|name| name.to_string_lossy()).collect();
+    match &names[..] {
+        [.., repository, within, _] if within == "snapshots" => repository.rsplit("--").take(1).collect(),
+        _ => names.last().map(|name| name.to_string()).unwrap_or_default(),
+    }
+}
