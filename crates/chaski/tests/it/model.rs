@@ -1,6 +1,6 @@
 //! Loading, and what is known before it.
 
-use chaski::formats::WeightType;
+use chaski::formats::Mix;
 use chaski::{Context, ContextOptions, Engine, Error, KvType, Model, ModelInfo, ModelOptions, Workload};
 
 use crate::support::{bits, cold, distance, feed, tokens, twin, twin_folder, twin_path};
@@ -22,7 +22,7 @@ fn mapped_read_and_locked_weights_give_the_same_bits() {
 
 #[test]
 fn a_folder_can_be_quantised_as_it_loads() {
-    let [plain, small] = [None, Some(WeightType::Q8_0)].map(|quantize| {
+    let [plain, small] = [None, Some(Mix::Q8_0)].map(|quantize| {
         Model::load_with(
             twin_folder("llama").join("hf"),
             &ModelOptions { quantize, ..ModelOptions::default() },

@@ -44,7 +44,8 @@ impl Export {
                 return refuse("rerankers and classifiers");
             }
             tensors::arrange(architecture.name, settings, &mut weights)?;
-            metadata = keys::translate(architecture, config, settings, &weights)?.with("general.name", model_name(files.path()));
+            metadata = keys::translate(architecture, config, settings, &weights)?
+                .with("general.name", model_name(files.path()));
         }
         for key in ["split.no", "split.count", "split.tensors.count"] {
             metadata.remove(key);

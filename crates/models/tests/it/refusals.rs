@@ -1,6 +1,6 @@
 //! Models that do not hold together are refused, by name and without a panic.
 
-use chaski_formats::{ModelFiles, Tensor, Value, WeightType};
+use chaski_formats::{Tensor, Value};
 use chaski_models::Error;
 use serde_json::json;
 
