@@ -2,7 +2,7 @@
 
 use half::{bf16, f16, slice::HalfFloatSliceExt};
 
-use super::{Definition, Encoder, Storage};
+use super::{Definition, Encoder, Storage, WeightType};
 
 pub(super) const F32: Definition = float(
     0,
@@ -40,6 +40,23 @@ fn widen_e4m3(bytes: &[u8], weights: &mut [f32]) {
     for (weight, &byte) in weights.iter_mut().zip(bytes) {
         let magnitude = if byte & 0x7f == 0x7f { f32::NAN } else { e4m3_magnitude(byte) };
         *weight = f32::from_bits(magnitude.to_bits() | u32::from(byte & 0x80) << 24);
+    }
+}
+
+/// A number is not finite if all of certain bits are set.
+pub(super) fn is_finite(kind: WeightType, bytes: &[u8]) -> bool {
+    let any_half = |bits: u16| {
+        bytes
+            .as_chunks()
+            .0
+            .iter()
+            .fold(false, |found, &half| found | (u16::from_le_bytes(half) & bits == bits))
+    };
+    match kind {
+        WeightType::F16 => !any_half(f16::INFINITY.to_bits()),
+        WeightType::BF16 => !any_half(bf16::INFINITY.to_bits()),
+        WeightType::F8_E4M3 => bytes.iter().all(|byte| byte & 0x7f != 0x7f),
+        _ => bytes.as_chunks().0.iter().all(|&single| f32::from_le_bytes(single).is_finite()),
     }
 }
 

@@ -176,14 +176,7 @@ impl WeightType {
 
     /// Whether these whole blocks are free of NaN and infinity, judged for a quantised type by its scales.
     pub fn is_finite(self, bytes: &[u8]) -> bool {
-        let Some(coding) = self.coding() else {
-            let mut weights = [0.0; 1024];
-            return bytes.chunks(self.bytes_for(weights.len())).all(|bytes| {
-                let weights = &mut weights[..bytes.len() / self.block_bytes()];
-                self.decode(bytes, weights);
-                encode::largest_magnitude(weights).is_finite()
-            });
-        };
+        let Some(coding) = self.coding() else { return float::is_finite(self, bytes) };
         let mut block = Block::default();
         bytes.chunks_exact(self.block_bytes()).all(|stored| {
             (coding.split)(stored, &mut block);

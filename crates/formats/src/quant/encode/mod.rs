@@ -62,7 +62,7 @@ fn reciprocal_or_zero(number: f32) -> f32 {
 
 /// The largest magnitude, or NaN if there is one.
 #[inline(always)]
-pub(super) fn largest_magnitude(weights: &[f32]) -> f32 {
+fn largest_magnitude(weights: &[f32]) -> f32 {
     let mut largest = 0;
     for weight in weights {
         largest = largest.max(weight.abs().to_bits());
