@@ -6,6 +6,7 @@ use std::path::Path;
 use chaski_formats::{self as formats, Format, GgufWriter, Mix, ModelFiles, Tensor, WriteOptions};
 use chaski_models::Export;
 
+use crate::adapters::read_lora;
 use crate::{Error, Result};
 
 /// A GGUF file that is yet to be written. Its weights are read, encoded and written a few rows at a
@@ -29,7 +30,16 @@ pub struct Conversion<'a> {
 impl<'a> Conversion<'a> {
     /// The model of a GGUF file or a Hugging Face folder, with its weights in their own types.
     pub fn new(files: &'a ModelFiles) -> Result<Self> {
-        let mut export = Export::new(files)?;
+        Self::merging(files, &[])
+    }
+
+    /// The same, with each of these LoRAs (a GGUF adapter or a PEFT folder) added at its scale.
+    pub fn merging(files: &'a ModelFiles, loras: &[(&Path, f32)]) -> Result<Self> {
+        let (program, mut adapters) = (chaski_models::build(files, &Default::default())?, Vec::new());
+        for &(path, scale) in loras {
+            adapters.push((read_lora(path, files, &program)?, scale));
+        }
+        let mut export = Export::merging(files, &adapters)?;
         if files.format() == Format::HuggingFace {
             let rows = chaski_models::describe(files)?.vocabulary;
             chaski_text::export_tokenizer(files, rows, &mut export.metadata)?;

@@ -27,6 +27,9 @@ pub enum Error {
     /// The files hold no model that Chaski can build.
     #[error(transparent)]
     Architecture(#[from] chaski_models::Error),
+    /// A LoRA or a control vector is damaged, or is not for this model.
+    #[error("cannot use the adapter {}: {cause}", path.display())]
+    BadAdapter { path: PathBuf, cause: Box<chaski_models::Error> },
     /// A tokenizer, chat template or constraint failed.
     #[error(transparent)]
     Text(#[from] chaski_text::Error),
@@ -88,6 +91,16 @@ impl Error {
             Self::Sampling(_) | Self::Unsupported(_) | Self::InvalidRequest(_) => true,
             Self::PromptTooLong { .. } | Self::BadState(_) => true,
             _ => false,
+        }
+    }
+
+    /// For `map_err`: names the adapter, unless the cause does.
+    pub(crate) fn of_adapter(
+        files: &chaski_formats::ModelFiles,
+    ) -> impl FnOnce(chaski_models::Error) -> Self {
+        move |cause| match cause {
+            chaski_models::Error::Files(error @ chaski_formats::Error::File { .. }) => error.into(),
+            cause => Self::BadAdapter { path: files.path().to_owned(), cause: cause.into() },
         }
     }
 

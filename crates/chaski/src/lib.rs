@@ -21,6 +21,7 @@
 //! On one machine a token's logits depend only on its own sequence: they are the same bits
 //! whatever the batch, the chunks, the threads, the state of the cache or [`speculation`].
 
+mod adapters;
 mod cache;
 mod context;
 mod conversion;
@@ -36,11 +37,12 @@ mod step_rows;
 pub mod system;
 
 pub use chaski_formats as formats;
-pub use chaski_models::{Description, Kind, Pooling, architectures};
+pub use chaski_models::{Description, Kind, Lora, LoraPair, Pooling, architectures};
 pub use chaski_program::{KvType, MemoryUse};
 pub use chaski_text as text;
 pub use chaski_text::{Chat, Constraint, Grammar, Message};
 
+pub use adapters::{Adapter, Adapters};
 pub use cache::Workload;
 pub use context::{
     Batch, Context, ContextOptions, Counters, DeviceMemory, OpOutput, Output, Results, Row, RowInput,

@@ -12,7 +12,7 @@ use chaski::text::Encode;
 use chaski::{Batch, Context, Head, Output};
 use clap::Args;
 
-use crate::flags::{CacheFlags, Count, ModelFlags, ModelName};
+use crate::flags::{AdapterFlags, CacheFlags, Count, ModelFlags, ModelName};
 use crate::input;
 use crate::terminal::{note, progress_bar};
 
@@ -38,6 +38,9 @@ pub struct PerplexityArgs {
     load: ModelFlags,
 
     #[command(flatten)]
+    adapters: AdapterFlags,
+
+    #[command(flatten)]
     cache: CacheFlags,
 }
 
@@ -47,6 +50,7 @@ pub fn run(args: PerplexityArgs) -> Result<()> {
     ensure!(info.generates(), "{} does not predict text, so it has no perplexity", args.model.get());
     let length = args.load.context().unwrap_or(DEFAULT_CONTEXT.min(info.description().trained_context));
     ensure!(length >= 4, "a chunk needs at least 4 tokens, and -c is {length}");
+    let adapters = args.adapters.load(&info)?;
     let model = info.load()?;
 
     let options = Encode { add_special: true, parse_special: false };
@@ -66,6 +70,7 @@ pub fn run(args: PerplexityArgs) -> Result<()> {
     note(format_args!("{} chunks of {length} tokens", chunks.len()));
     let bar = progress_bar(chunks.len() as u64, "[{wide_bar}] {pos} of {len}, {eta}, so far {msg}");
     let mut context = Context::with_options(&model, args.cache.context_options(length))?;
+    context.set_adapters(adapters)?;
     let mut losses = Losses::default();
     for chunk in chunks {
         let mut chunk = chunk.to_vec();

@@ -11,7 +11,7 @@ use chaski::formats::{self, Mix, ModelFiles, Tensor, WriteOptions};
 use clap::Args;
 use indicatif::HumanBytes;
 
-use crate::flags::{Count, ModelName};
+use crate::flags::{Count, LoraFlags, ModelName};
 use crate::terminal::{self, Downloads};
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
@@ -27,6 +27,9 @@ pub struct QuantizeArgs {
 
     #[arg(long = "type", value_name = "TYPE", help = format!("One of {}", Mix::choices()))]
     mix: Mix,
+
+    #[command(flatten)]
+    loras: LoraFlags,
 
     /// Replace the output if it exists
     #[arg(long)]
@@ -46,7 +49,8 @@ pub fn run(args: QuantizeArgs) -> Result<()> {
     ensure!(!args.output.is_dir(), "{output} is a folder; give the name of a file");
     ensure!(args.force || args.output.symlink_metadata().is_err(), "{output} exists; --force replaces it");
     let files = ModelFiles::open(formats::locate(args.model.get(), &mut Downloads::default())?)?;
-    let conversion = Conversion::new(&files)?;
+    let loras: Vec<_> = args.loras.0.iter().map(|lora| (lora.path.as_path(), lora.scale)).collect();
+    let conversion = Conversion::merging(&files, &loras)?;
     if let Some(tensor) = conversion.first_requantised(args.mix).filter(|_| !args.allow_requantize) {
         let (name, kind) = (tensor.name(), tensor.weight_type());
         bail!("{name} is {kind} already; start from float weights, or pass --allow-requantize");

@@ -10,3 +10,11 @@ pub(crate) fn ungrouped(groups: usize, sizes: &[usize]) -> Vec<usize> {
     }
     order
 }
+
+/// The order that takes `values` heads, of which each of `keys` has its own side by side, and deals
+/// them out in turn. They fill the numbers from `first` to `len`.
+pub(crate) fn dealt(keys: usize, values: usize, first: usize, len: usize) -> Vec<usize> {
+    let width = (len - first) / values;
+    let starts = (0..values).map(|head| first + (head % keys * (values / keys) + head / keys) * width);
+    (0..first).chain(starts.flat_map(|start| start..start + width)).collect()
+}

@@ -3,6 +3,7 @@
 //! [`describe`] says what a model is without reading its weights, and [`build`] writes its
 //! [`Program`]. Both see every model as a GGUF file: a Hugging Face folder is translated first.
 
+mod adapters;
 mod architectures;
 mod description;
 mod error;
@@ -16,6 +17,7 @@ mod source;
 use chaski_formats::{Mix, ModelFiles};
 use chaski_program::Program;
 
+pub use adapters::{Lora, LoraPair, control_vector, read_directions};
 pub use description::{Description, Kind, Pooling, SamplingDefaults};
 pub use error::{Error, Result};
 pub use export::Export;

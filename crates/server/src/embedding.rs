@@ -6,7 +6,7 @@ use crate::app::{Call, off_thread};
 use crate::error::{ApiError, Result};
 use crate::generation::Part;
 use crate::limits;
-use crate::models::{Lease, Need};
+use crate::models::{Lease, LoraScale, Need};
 
 #[derive(Default)]
 pub struct EmbedJob {
@@ -17,6 +17,7 @@ pub struct EmbedJob {
     pub dimensions: Option<usize>,
     pub truncate: bool,
     pub unnormalized: bool,
+    pub lora: Vec<LoraScale>,
 }
 
 pub struct Embedded {
@@ -70,6 +71,7 @@ impl EmbedJob {
             pooling,
             dimensions: self.dimensions,
             truncate: self.truncate,
+            adapters: Some(model.choose_adapters(&self.lora)?),
             ..EmbedRequest::new(inputs)
         })
     }

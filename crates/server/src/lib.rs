@@ -26,5 +26,5 @@ mod protocols;
 mod server;
 
 pub use config::{Access, Config, Defaults, Residency};
-pub use models::{Backend, Card, Source};
+pub use models::{Backend, Card, LoraCard, Source};
 pub use server::{Server, StartError};

@@ -109,7 +109,7 @@ impl Server {
             tokio::spawn(serving.with_graceful_shutdown(async { drop(closed.await) }).into_future());
 
         let load = async {
-            if app.catalog.cards().len() == 1 {
+            if app.catalog.models() == 1 {
                 app.catalog
                     .lease(None, Need::Any)
                     .await

@@ -6,6 +6,7 @@ use std::sync::mpsc::SyncSender;
 use chaski_program::PAGE_CELLS;
 
 use super::{Blocks, Hold, Sequence, Store};
+use crate::Adapters;
 
 /// What may be kept by default, besides the longest sequence, which has been in memory anyway.
 const DEFAULT_CAP: usize = 1 << 30;
@@ -19,6 +20,7 @@ pub(crate) struct Scope {
     pub caller: String,
     /// The input of an encoder-decoder's first half.
     pub encoder: Vec<u32>,
+    pub adapters: Adapters,
 }
 
 /// The length of the longest common prefix.

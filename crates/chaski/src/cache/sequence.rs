@@ -5,6 +5,7 @@ use std::ops::Range;
 use chaski_program::{BlockId, BlockKind, NO_BLOCK, PAGE_CELLS, Retention, Run, StateMove};
 
 use super::{Blocks, Full, Hold, Store};
+use crate::Adapters;
 
 /// Cells held behind a window, so that a sequence can lose a short tail and carry on.
 pub(super) const WINDOW_SLACK: usize = 16;
@@ -58,7 +59,7 @@ impl Sequence {
     }
 
     /// The run that fills an extension's cells from a step's rows, starting at `first_row`.
-    pub fn run<'a>(&'a self, extension: &'a Extension, first_row: usize) -> Run<'a> {
+    pub fn run<'a>(&'a self, extension: &'a Extension, first_row: usize, adapters: &'a Adapters) -> Run<'a> {
         Run {
             rows: first_row..first_row + extension.cells.len(),
             first_cell: extension.cells.start,
@@ -66,7 +67,7 @@ impl Sequence {
             state: extension.state,
             trail: &extension.trail,
             encoder_cells: self.encoder_cells,
-            adapters: &[],
+            adapters: adapters.active(),
         }
     }
 

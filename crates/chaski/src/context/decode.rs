@@ -135,7 +135,11 @@ impl Context {
             if afresh || !self.tracks.contains_key(&id) {
                 self.replace(
                     id,
-                    Some(Track { sequence: self.blocks.empty_sequence(), positions: Vec::new() }),
+                    Some(Track {
+                        sequence: self.blocks.empty_sequence(),
+                        positions: Vec::new(),
+                        adapted: None,
+                    }),
                 );
             }
             let sequence = &self.tracks[&id].sequence;
@@ -181,7 +185,7 @@ impl Context {
     fn sample(&mut self, id: SequenceId, last_row: usize) -> Result<()> {
         if let (Some(attached), Some(logits)) = (self.samplers.get_mut(&id), self.stored.logits.get(last_row))
         {
-            let Track { sequence, positions } = &self.tracks[&id];
+            let Track { sequence, positions, .. } = &self.tracks[&id];
             let prompt_len = sequence.len().min(*attached.prompt_len.get_or_insert(sequence.len()));
             let position = positions.last().map_or(0, |&last| last as usize + 1);
             let draw = Draw { position, ..Draw::after(sequence.tokens(), prompt_len) };
@@ -197,7 +201,9 @@ impl Context {
             let [sequence, ref others @ ..] = *strand.sequences else { unreachable!("rows were checked") };
             for other in others {
                 let (left, right) = (&self.tracks[&sequence], &self.tracks[other]);
-                let same = left.positions == right.positions && left.sequence.has_same_input(&right.sequence);
+                let same = left.positions == right.positions
+                    && left.sequence.has_same_input(&right.sequence)
+                    && left.is_under(&self.adapters) == right.is_under(&self.adapters);
                 require!(same, "sequences {sequence} and {other} share a row, but not what comes before it");
             }
             let mut rest = &strand.rows[..];
@@ -235,6 +241,7 @@ impl Context {
     fn add_part(&mut self, call: &Call, part: &Part) -> Result<Extension> {
         let (first, rows) = (self.rows.len(), &mut self.rows);
         let track = self.tracks.get_mut(&part.sequence).expect("its track was made");
+        track.adapted = track.is_under(&self.adapters).then(|| self.adapters.digest());
         let mut next = track.positions.last().map_or(0, |last| last + 1);
         for &index in part.rows {
             let row = call.batch.row(index);
@@ -276,7 +283,7 @@ impl Context {
         let mut runs = Vec::with_capacity(parts.len());
         for (part, extension) in parts.iter().zip(extensions) {
             let first_row = runs.last().map_or(0, |run: &chaski_program::Run| run.rows.end);
-            runs.push(self.tracks[&part.sequence].sequence.run(extension, first_row));
+            runs.push(self.tracks[&part.sequence].sequence.run(extension, first_row, &self.adapters));
         }
         self.blocks.store.set_pool(&self.pools[usize::from(generating)]);
         let step = self.rows.step(call.role, call.causal, &runs);

@@ -24,12 +24,13 @@ use self::results::Stored;
 pub use self::state::StatePart;
 pub(crate) use self::state_file::{Identity, Reader, Writer};
 pub use self::steps::Steps;
+use crate::adapters::Digest;
 use crate::cache::{Blocks, Hold, Sequence};
 use crate::device::{Device, ThreadPool};
 use crate::error::require;
 use crate::model::thread_pool;
 use crate::step_rows::StepRows;
-use crate::{Error, Model, Result, Sampler, Workload};
+use crate::{Adapters, Error, Model, Result, Sampler, Workload};
 
 /// A context's sizes. Only `kv` changes a result.
 #[derive(Clone, Debug)]
@@ -84,13 +85,20 @@ pub struct DeviceMemory {
 struct Track {
     sequence: Sequence,
     positions: Vec<u32>,
+    /// The adapters that all its cells were computed with, unless those changed on the way.
+    adapted: Option<Digest>,
 }
 
 impl Track {
+    fn is_under(&self, adapters: &Adapters) -> bool {
+        self.adapted == Some(adapters.digest()) || self.sequence.len() + self.sequence.encoder_cells() == 0
+    }
+
     fn fork(&self, blocks: &mut Blocks<Device>) -> Self {
         Self {
             sequence: blocks.fork(&self.sequence, self.sequence.len(), Hold::Live),
             positions: self.positions.clone(),
+            adapted: self.adapted,
         }
     }
 }
@@ -113,6 +121,7 @@ pub struct Context {
     /// Its `sequences` is the most that there may be.
     sizes: Workload,
     sequence_context: usize,
+    adapters: Adapters,
     causal: bool,
     results: Results,
     pooling: Option<Pooling>,
@@ -150,6 +159,7 @@ impl Context {
             samplers: BTreeMap::new(),
             sizes,
             sequence_context: info.longest_sequence(context.min(options.sequence_context.unwrap_or(context))),
+            adapters: Adapters::default(),
             causal: info.program().main().causal,
             results: if generates { Results::Logits } else { Results::Embeddings },
             pooling: info.description().pooling,
@@ -174,6 +184,19 @@ impl Context {
     /// The most tokens in one sequence.
     pub fn sequence_context(&self) -> usize {
         self.sequence_context
+    }
+
+    /// Chooses the LoRAs and control vectors of later batches. What sequences already hold stays as
+    /// it was computed, and only those that have had no other adapters can be saved.
+    pub fn set_adapters(&mut self, adapters: Adapters) -> Result<()> {
+        adapters.check_fit(self.model.info())?;
+        self.adapters = adapters;
+        Ok(())
+    }
+
+    /// The adapters of later batches.
+    pub fn adapters(&self) -> &Adapters {
+        &self.adapters
     }
 
     /// Chooses whether a token sees only those before it. Without that, a sequence's rows in one

@@ -119,7 +119,9 @@ impl Context {
         if self.blocks.is_recurrent() || self.model.info().description().kind == Kind::Encoder {
             return Err(Error::Unsupported("this model's state has no positions to shift".into()));
         }
-        let Some(Track { sequence, positions: all }) = self.tracks.get_mut(&sequence) else { return Ok(()) };
+        let Some(Track { sequence, positions: all, .. }) = self.tracks.get_mut(&sequence) else {
+            return Ok(());
+        };
         let cells = cells_at(all, &positions);
         if cells.is_empty() || by == 0 {
             return Ok(());

@@ -109,6 +109,10 @@ impl Context {
         result
     }
 
+    fn identity(&self) -> Identity {
+        Identity::of(&self.model, &self.blocks.store).under(&self.adapters)
+    }
+
     fn piece_bytes(&self, piece: &Piece) -> usize {
         self.blocks.store.cell_bytes(piece.kind) * piece.cells.len()
     }
@@ -119,10 +123,16 @@ impl Context {
             tracks.retain(|(other, _)| **other == id);
             require!(!tracks.is_empty(), "there is no sequence {id}");
         }
+        for (id, track) in &tracks {
+            require!(
+                track.is_under(&self.adapters),
+                "sequence {id} was computed with other adapters than the context has now"
+            );
+        }
         // Of those that share a page, the longest holds most of it.
         tracks.sort_by_key(|(_, track)| std::cmp::Reverse(track.sequence.len()));
         let mut contents = Contents { words: vec![part.kind(), tracks.len() as u32], pieces: Vec::new() };
-        for (index, &(&id, Track { sequence, positions })) in tracks.iter().enumerate() {
+        for (index, &(&id, Track { sequence, positions, .. })) in tracks.iter().enumerate() {
             contents.words.extend([id, sequence.len() as u32, sequence.encoder_cells() as u32]);
             contents.words.extend(sequence.held_from().iter().map(|&cell| cell as u32));
             contents.words.extend(sequence.tokens().iter().chain(positions));
@@ -145,8 +155,7 @@ impl Context {
     }
 
     fn write_contents(&self, contents: &Contents, sink: impl Write) -> io::Result<()> {
-        let mut writer =
-            Writer::begin(sink, &Identity::of(&self.model, &self.blocks.store), &contents.words)?;
+        let mut writer = Writer::begin(sink, &self.identity(), &contents.words)?;
         let mut bytes = Vec::new();
         for (sequence, piece) in &contents.pieces {
             bytes.resize(self.piece_bytes(piece), 0);
@@ -168,7 +177,7 @@ impl Context {
         source: impl Read,
         read: &mut Vec<(SequenceId, Track)>,
     ) -> Result<()> {
-        let (mut reader, words) = Reader::begin(source, &Identity::of(&self.model, &self.blocks.store))?;
+        let (mut reader, words) = Reader::begin(source, &self.identity())?;
         let mut words = &words[..];
         let [kind, count] = take_array(&mut words)?;
         if kind != part.kind() {
@@ -186,11 +195,12 @@ impl Context {
             let (id, track) = self.read_outline(&mut words)?;
             let id = target.unwrap_or(id);
             read.push((id, track));
-            let ((_, Track { sequence, positions }), earlier) =
+            let ((_, Track { sequence, positions, .. }), earlier) =
                 read.split_last_mut().expect("it was just added");
             let current = self.tracks.get(&id).filter(|current| {
                 current.sequence.tokens().starts_with(sequence.tokens())
                     && current.positions.starts_with(positions)
+                    && current.is_under(&self.adapters)
             });
             for piece in self.blocks.pieces(sequence) {
                 let holder = match take_array(&mut words)? {
@@ -231,7 +241,14 @@ impl Context {
         let (tokens, positions) = (take(words, len as usize)?.to_vec(), take(words, len as usize)?.to_vec());
         let rising = positions.iter().chain([&MAX_POSITION]).is_sorted_by(|a, b| a < b);
         let sequence = self.blocks.outline(tokens, encoder_cells as usize, held_from).filter(|_| rising);
-        Ok((id, Track { sequence: sequence.ok_or_else(damaged)?, positions }))
+        Ok((
+            id,
+            Track {
+                sequence: sequence.ok_or_else(damaged)?,
+                positions,
+                adapted: Some(self.adapters.digest()),
+            },
+        ))
     }
 }
 

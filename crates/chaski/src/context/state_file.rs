@@ -17,7 +17,7 @@ use std::io::{self, Read, Write};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use crate::device::Device;
-use crate::{Error, Model, Result};
+use crate::{Adapters, Error, Model, Result};
 
 const MAGIC: [u8; 8] = *b"CHASKIST";
 const VERSION: u32 = 1;
@@ -38,6 +38,10 @@ impl Identity {
         let settings =
             format!("{arithmetic} {:?} {:?} {:?}", info.options().quantize, program.ropes, program.cache);
         Self { model: info.files().fingerprint(), settings: xxh3_128(settings.as_bytes()).to_le_bytes() }
+    }
+
+    pub fn under(self, adapters: &Adapters) -> Self {
+        Self { settings: xxh3_128(&[&self.settings[..], &adapters.digest()].concat()).to_le_bytes(), ..self }
     }
 }
 
@@ -113,7 +117,7 @@ impl<R: Read> Reader<R> {
         }
         if found.settings != identity.settings {
             return Err(bad(
-                "was made with another KV type, quantisation, context, instruction set or version",
+                "was made with other adapters, or another KV type, quantisation, context, instruction set or version",
             ));
         }
         Ok((reader, words))

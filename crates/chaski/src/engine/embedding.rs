@@ -11,10 +11,11 @@ use chaski_text::Pair;
 use super::inputs::{EmbedInput, tokenize};
 use super::stream::Replies;
 use super::task::{Line, Task};
+use crate::cache::Scope;
 use crate::error::require;
 use crate::pooling::{Mean, normalize, pooled_rows};
 use crate::scheduler::{Ending, Job, Text};
-use crate::{Error, Model, Result};
+use crate::{Adapters, Error, Model, Result};
 
 /// A request for [`Engine::embed`](crate::Engine::embed).
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +32,8 @@ pub struct EmbedRequest {
     pub per_token: bool,
     /// Cut the end off a long input instead of refusing it.
     pub truncate: bool,
+    /// Its LoRAs and control vectors. By default, the engine's.
+    pub adapters: Option<Adapters>,
 }
 
 impl EmbedRequest {
@@ -40,7 +43,15 @@ impl EmbedRequest {
     /// Unit vectors, pooled as the model says.
     pub fn new(inputs: impl IntoIterator<Item = impl Into<EmbedInput>>) -> Self {
         let inputs = inputs.into_iter().map(Into::into).collect();
-        Self { inputs, normalize: true, dimensions: None, pooling: None, per_token: false, truncate: false }
+        Self {
+            inputs,
+            normalize: true,
+            dimensions: None,
+            pooling: None,
+            per_token: false,
+            truncate: false,
+            adapters: None,
+        }
     }
 }
 
@@ -143,8 +154,8 @@ impl PreparedInputs {
         self.inputs.len()
     }
 
-    pub fn jobs(self, line: &Line<(usize, Embedding)>) -> Vec<Job<Task>> {
-        let (recipe, scope) = (self.recipe, Arc::default());
+    pub fn jobs(self, adapters: Adapters, line: &Line<(usize, Embedding)>) -> Vec<Job<Task>> {
+        let (recipe, scope) = (self.recipe, Arc::new(Scope { adapters, ..Scope::default() }));
         let job = |(index, (Pair { ids, segments }, truncated_tokens)): (usize, (Pair, usize))| {
             let wanted =
                 recipe.pooling.map_or(0..ids.len(), |pooling| pooled_rows(pooling, self.kind, ids.len()));

@@ -37,12 +37,12 @@ use self::stream::Replies;
 pub use self::stream::Stream;
 use crate::error::require;
 use crate::system::CpuSet;
-use crate::{Error, Model, Result, Speculation, Workload};
+use crate::{Adapters, Error, Model, Result, Speculation, Workload};
 
 /// Room for this many snapshots is added to the cache of a windowed or recurrent model.
 const SNAPSHOTS: usize = 8;
 
-/// An engine's sizes, which but for `queue` are each worker's. Only `kv` changes a result.
+/// An engine's sizes, which but for `queue` are each worker's. Only `kv` and `adapters` change a result.
 #[derive(Clone, Debug)]
 pub struct EngineOptions {
     /// The tokens of cache that all requests share; one request may use them all. By default each
@@ -73,6 +73,8 @@ pub struct EngineOptions {
     pub disk_cache: Option<DiskCache>,
     /// Where guesses at the next tokens come from.
     pub speculation: Speculation,
+    /// The LoRAs and control vectors of the requests that choose none.
+    pub adapters: Adapters,
 }
 
 impl Default for EngineOptions {
@@ -90,6 +92,7 @@ impl Default for EngineOptions {
             disk_cache: None,
             max_stall: Duration::from_millis(250),
             speculation: Speculation::default(),
+            adapters: Adapters::default(),
         }
     }
 }
@@ -104,6 +107,7 @@ pub struct Engine(Arc<Shared>);
 struct Shared {
     model: Model,
     crew: Crew,
+    adapters: Adapters,
     context: usize,
     parallel: usize,
 }
@@ -119,6 +123,7 @@ impl Engine {
 
     /// An engine of given sizes.
     pub fn with_options(model: &Model, options: EngineOptions) -> Result<Self> {
+        options.adapters.check_fit(model.info())?;
         let placements = crew::placements(&options)?;
         let pinned = placements.iter().flatten().map(|placement| placement.threads).min();
         let threads = options.threads.or(pinned).unwrap_or(model.pool().threads());
@@ -149,12 +154,21 @@ impl Engine {
 
         let (context, parallel) = (info.longest_sequence(context), parallel * placements.len());
         let crew = Crew::start(model, placements, settings, &options)?;
-        Ok(Self(Arc::new(Shared { model: model.clone(), crew, context, parallel })))
+        Ok(Self(Arc::new(Shared {
+            model: model.clone(),
+            crew,
+            adapters: options.adapters,
+            context,
+            parallel,
+        })))
     }
 
     /// Checks and queues a request. It tokenizes on this thread, and never waits for the model.
-    pub fn submit(&self, request: Request) -> Result<Stream> {
-        let caller = request.scope.clone();
+    pub fn submit(&self, mut request: Request) -> Result<Stream> {
+        let adapters = self.chosen(request.adapters.take())?;
+        // A worker's prefixes are of use only under the same adapters.
+        let caller = format!("{:x?}{}", adapters.digest(), request.scope);
+        request.adapters = Some(adapters);
         let prepared = Prepared::new(self.model(), self.context(), request)?;
         let samples = prepared.samples();
         let ends_a_job = |event: &Event| matches!(event, Event::Finish(_));
@@ -171,10 +185,11 @@ impl Engine {
     }
 
     /// Checks and queues inputs to embed. Many go in each step, without padding.
-    pub fn embed(&self, request: EmbedRequest) -> Result<Pending> {
+    pub fn embed(&self, mut request: EmbedRequest) -> Result<Pending> {
+        let adapters = self.chosen(request.adapters.take())?;
         let inputs = PreparedInputs::new(self.model(), self.context(), request)?;
         let embeddings = vec![Embedding::default(); inputs.len()];
-        let receiver = self.0.crew.submit(("", &[]), |line| inputs.jobs(line))?;
+        let receiver = self.0.crew.submit(("", &[]), |line| inputs.jobs(adapters, line))?;
         Ok(Pending { replies: Replies::new(receiver, self.clone(), embeddings.len(), |_| true), embeddings })
     }
 
@@ -183,6 +198,16 @@ impl Engine {
         let inputs =
             documents.iter().map(|document| EmbedInput::Texts(query.into(), document.as_ref().into()));
         self.embed(EmbedRequest { pooling: Some(Pooling::Rank), truncate, ..EmbedRequest::new(inputs) })
+    }
+
+    fn chosen(&self, adapters: Option<Adapters>) -> Result<Adapters> {
+        let adapters = adapters.unwrap_or_else(|| self.adapters().clone());
+        adapters.check_fit(self.model().info()).map(|()| adapters)
+    }
+
+    /// The adapters of the requests that choose none.
+    pub fn adapters(&self) -> &Adapters {
+        &self.0.adapters
     }
 
     /// The model that it runs.

@@ -90,7 +90,8 @@ impl Prepared {
             branch_points.push(tokens.len() - 1);
         }
         branch_points.extend((SNAPSHOT_INTERVAL..tokens.len()).step_by(SNAPSHOT_INTERVAL));
-        let scope = Arc::new(Scope { caller: request.scope.clone(), encoder });
+        let adapters = request.adapters.clone().unwrap_or_default();
+        let scope = Arc::new(Scope { caller: request.scope.clone(), encoder, adapters });
         let rules = Arc::new(Rules {
             model: model.clone(),
             max_tokens: request.max_tokens.unwrap_or(usize::MAX),

@@ -2,7 +2,7 @@
 
 use chaski_text::{Chat, Constraint, ReasoningBudget};
 
-use crate::Sampling;
+use crate::{Adapters, Sampling};
 
 /// What the model continues.
 #[derive(Clone, Debug, PartialEq)]
@@ -81,6 +81,8 @@ pub struct Request {
     pub context_shift: bool,
     /// Requests reuse only what others with the same scope computed. Use the caller's identity.
     pub scope: String,
+    /// Its LoRAs and control vectors. By default, the engine's.
+    pub adapters: Option<Adapters>,
     /// Prompt lengths at which later prompts are likely to differ. Windowed and recurrent models
     /// take snapshots there. A [`Prompt::Chat`] finds its own.
     pub branch_points: Vec<usize>,
@@ -119,6 +121,7 @@ impl Request {
             truncate: None,
             context_shift: false,
             scope: String::new(),
+            adapters: None,
             branch_points: Vec::new(),
             visible_controls: Vec::new(),
             reply: false,

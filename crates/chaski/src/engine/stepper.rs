@@ -206,7 +206,8 @@ impl Stepper {
         let info = self.model.info();
         let mut first_row = 0;
         let runs = plan.iter().filter_map(|planned| {
-            let run = jobs[planned.job].sequence()?.run(&planned.extension, first_row);
+            let job = &jobs[planned.job];
+            let run = job.sequence()?.run(&planned.extension, first_row, &job.scope.adapters);
             first_row = run.rows.end;
             Some(run)
         });

@@ -1,5 +1,6 @@
 //! Tests of the library through its public interface.
 
+mod adapters;
 mod context;
 mod disk;
 mod embedding;

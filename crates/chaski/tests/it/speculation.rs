@@ -31,7 +31,7 @@ pub fn only_drafter(
 }
 
 /// A drafter that knows the text, and gets this many guesses in 4 wrong.
-fn knowing(text: Vec<u32>, wrong: usize, length: usize) -> Speculation {
+pub fn knowing(text: Vec<u32>, wrong: usize, length: usize) -> Speculation {
     let dice = Arc::new(Mutex::new(Dice(1)));
     only_drafter(length, move |draft| {
         let (right, errs) = (*text.get(draft.tokens().len())?, dice.lock().unwrap().below(4) < wrong);

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use self::case::{Case, Kind};
 use self::cost::Cost;
-use crate::flags::{CacheFlags, ModelFlags, ModelName};
+use crate::flags::{AdapterFlags, CacheFlags, ModelFlags, ModelName};
 
 /// Bounds each count, so that their products cannot overflow.
 const MOST: i64 = 1 << 20;
@@ -56,6 +56,9 @@ pub struct BenchArgs {
 
     #[command(flatten)]
     load: ModelFlags,
+
+    #[command(flatten)]
+    adapters: AdapterFlags,
 
     #[command(flatten)]
     cache: CacheFlags,
@@ -108,11 +111,13 @@ pub fn run(args: BenchArgs) -> Result<()> {
         sequence_context: Some(most(Case::reach)),
         ..args.cache.context_options(most(|case| case.sequences * case.reach()))
     };
+    let adapters = args.adapters.load(&info)?;
     let model = info.load()?;
     let isa = Isa::detect()?;
     let limits = Limits::measure(isa, model.pool());
     let footprint = Footprint::of(info.program(), options.kv);
     let mut context = Context::with_options(&model, options)?;
+    context.set_adapters(adapters)?;
 
     let print = |line: String| if args.json { Ok(()) } else { writeln!(io::stdout(), "{line}") };
     print(format!(

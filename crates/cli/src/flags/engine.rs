@@ -10,7 +10,7 @@ use chaski::{
 };
 use clap::Args;
 
-use super::{Count, ModelFlags};
+use super::{AdapterFlags, Count, ModelFlags};
 use crate::terminal::Downloads;
 
 /// The size of a step and the form of the cache.
@@ -49,6 +49,9 @@ impl CacheFlags {
 pub struct EngineFlags {
     #[command(flatten)]
     pub model: ModelFlags,
+
+    #[command(flatten)]
+    pub adapters: AdapterFlags,
 
     #[command(flatten)]
     pub cache: CacheFlags,
@@ -125,6 +128,7 @@ impl EngineFlags {
         }
         let speculation =
             Speculation { built_in: !self.no_speculation, draft_model, ..Speculation::default() };
-        Ok(Engine::with_options(&info.load()?, EngineOptions { speculation, ..self.options() })?)
+        let adapters = self.adapters.load(&info)?;
+        Ok(Engine::with_options(&info.load()?, EngineOptions { speculation, adapters, ..self.options() })?)
     }
 }

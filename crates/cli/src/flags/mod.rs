@@ -1,5 +1,6 @@
 //! Flags that several commands share, spelled as llama.cpp spells them.
 
+mod adapters;
 mod engine;
 mod model;
 mod sampling;
@@ -7,6 +8,7 @@ mod spelling;
 
 use std::num::NonZero;
 
+pub use self::adapters::{AdapterFlags, LoraFlags, ScaledPath};
 pub use self::engine::{CacheFlags, EngineFlags};
 pub use self::model::{ModelFlags, ModelName};
 pub use self::sampling::SamplingFlags;

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use chaski::ModelInfo;
 use chaski::formats::ShardName;
-use chaski_server::{Card, Residency, Source};
+use chaski_server::{Card, LoraCard, Residency, Source};
 use clap::Args;
 
-use crate::flags::EngineFlags;
+use crate::flags::{EngineFlags, ScaledPath};
 
 #[derive(Args)]
 pub struct ModelList {
@@ -37,6 +37,10 @@ pub struct ModelList {
     /// MiB that the loaded models may take together [default: 80% of what is available]
     #[arg(long, value_name = "MIB")]
     models_memory: Option<u64>,
+
+    /// Apply a LoRA only to the requests that choose it
+    #[arg(long)]
+    lora_init_without_apply: bool,
 }
 
 impl ModelList {
@@ -52,15 +56,29 @@ impl ModelList {
         let named: Vec<_> = self.first.iter().chain(&self.model).collect();
         ensure!(self.alias.len() <= named.len(), "there are more --alias names than MODELs");
         let is_alone = named.len() == 1 && self.models.is_none();
+        ensure!(
+            is_alone || flags.adapters.is_empty(),
+            "adapters are for one model, so serve only that MODEL"
+        );
+        let lora = |ScaledPath { path, scale }: &ScaledPath| {
+            let path = path.to_string_lossy().into_owned();
+            LoraCard {
+                name: default_name(&path),
+                path,
+                scale: *scale,
+                applied: !self.lora_init_without_apply,
+            }
+        };
+        let loras: Vec<_> = flags.adapters.loras.0.iter().map(lora).collect();
         let mut sources = Vec::new();
         for (index, model) in named.into_iter().enumerate() {
             let name = self.alias.get(index).cloned().unwrap_or_else(|| default_name(model));
-            sources.push(source(name, model, flags, is_alone)?);
+            sources.push(source(name, model, &loras, flags, is_alone)?);
         }
         if let Some(folder) = &self.models {
             for path in models_in(folder, 1)? {
                 let model = path.to_string_lossy();
-                match source(default_name(&model), &model, flags, false) {
+                match source(default_name(&model), &model, &[], flags, false) {
                     Ok(source) => sources.push(source),
                     // Such folders also hold projectors, adapters and half-finished downloads.
                     Err(error) => tracing::warn!("not serving {model}: {error:#}"),
@@ -72,9 +90,15 @@ impl ModelList {
 }
 
 /// One of several models is opened again when it is wanted, so that it costs nothing until then.
-fn source(name: String, model: &str, flags: &EngineFlags, keep_open: bool) -> Result<Source> {
+fn source(
+    name: String,
+    model: &str,
+    loras: &[LoraCard],
+    flags: &EngineFlags,
+    keep_open: bool,
+) -> Result<Source> {
     let info = flags.model.open(model)?;
-    let card = Card::new(name, &info);
+    let card = Card { loras: loras.to_vec(), ..Card::new(name, &info) };
     let (kept, model, flags) = (keep_open.then_some(info), model.to_owned(), flags.clone());
     Ok(Source::new(card, move || {
         let info: ModelInfo = kept.clone().map_or_else(|| flags.model.open(&model), Ok)?;

@@ -1,6 +1,7 @@
 //! The real binary, on twins.
 
 #[cfg(unix)]
+mod adapters;
 mod chat;
 mod files;
 mod measure;

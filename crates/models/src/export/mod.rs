@@ -6,7 +6,9 @@ mod tensors;
 use std::path::Path;
 
 use chaski_formats::{Metadata, Mix, ModelFiles, Tensor};
+use chaski_program::Adapter;
 
+use crate::adapters::merge;
 use crate::mixing::{Mixer, place};
 use crate::source::Source;
 use crate::{BuildOptions, Error, Kind, Result};
@@ -22,15 +24,24 @@ pub struct Export {
     /// The tensors under GGUF's names, layer by layer.
     pub tensors: Vec<Tensor>,
     mixer: Mixer,
+    /// The tensors that adapters were added to, as they were.
+    unmerged: Vec<Tensor>,
 }
 
 impl Export {
     /// Fails for a model that Chaski would not run, or cannot write faithfully.
     pub fn new(files: &ModelFiles) -> Result<Self> {
-        crate::build(files, &BuildOptions::default())?;
+        Self::merging(files, &[])
+    }
+
+    /// The same, with LoRAs added at these scales. They must be attached to what [`build`](crate::build)
+    /// makes of `files` with the default options.
+    pub fn merging(files: &ModelFiles, adapters: &[(Adapter, f32)]) -> Result<Self> {
+        let program = crate::build(files, &BuildOptions::default())?;
         let (source, description) = (Source::open(files)?, crate::describe(files)?);
         let (architecture, settings) = (source.architecture, &source.settings);
         let mut weights = source.weights()?;
+        let unmerged = merge(&mut weights, &program, adapters)?;
         let mut metadata = files.metadata().clone();
         if let Some(config) = source.config() {
             let refuse = |what: &str| {
@@ -52,15 +63,19 @@ impl Export {
         }
         let mut tensors: Vec<_> = weights.iter().map(|(name, tensor)| tensor.renamed(name)).collect();
         tensors.sort_by(|a, b| place(a.name()).cmp(&place(b.name())));
-        Ok(Self { metadata, tensors, mixer: Mixer::new(settings, &weights)? })
+        Ok(Self { metadata, tensors, mixer: Mixer::new(settings, &weights)?, unmerged })
     }
 
     /// The first matrix that is quantised already and that `mix` would round again.
     pub fn first_requantised(&self, mix: Mix) -> Option<&Tensor> {
-        self.tensors.iter().filter(|tensor| tensor.weight_type().coding().is_some()).find(|tensor| {
+        let is_rounded_again = |tensor: &Tensor, changed: bool| {
             let converted = self.mixer.convert(mix, tensor.name(), tensor).map(|new| new.weight_type());
-            converted.is_ok_and(|kind| kind != tensor.weight_type() && kind.coding().is_some())
-        })
+            tensor.weight_type().coding().is_some()
+                && converted
+                    .is_ok_and(|kind| (changed || kind != tensor.weight_type()) && kind.coding().is_some())
+        };
+        (self.tensors.iter().find(|tensor| is_rounded_again(tensor, false)))
+            .or_else(|| self.unmerged.iter().find(|tensor| is_rounded_again(tensor, true)))
     }
 
     /// Gives each matrix its type in `mix`.

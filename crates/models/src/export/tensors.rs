@@ -3,6 +3,7 @@
 use chaski_formats::{Tensor, WeightType};
 
 use crate::Result;
+use crate::grouping::dealt;
 use crate::mixing::is_spared;
 use crate::source::folder::layout::reordered;
 use crate::source::{Settings, Weights};
@@ -54,12 +55,7 @@ fn stack_experts(network: &str, experts: usize, weights: &mut Weights) -> Result
 fn deal_value_heads(settings: &Settings, weights: &mut Weights) -> Result<()> {
     let (keys, values) = (settings.count("ssm.group_count")?, settings.count("ssm.time_step_rank")?);
     let key_rows = 2 * keys * settings.count("ssm.state_size")?;
-    // For `len` numbers, of which those from `first` on belong to the value heads.
-    let order = move |first: usize, len: usize| -> Vec<usize> {
-        let width = (len - first) / values;
-        let starts = (0..values).map(|head| first + (head % keys * (values / keys) + head / keys) * width);
-        (0..first).chain(starts.flat_map(|start| start..start + width)).collect()
-    };
+    let order = move |first, len| dealt(keys, values, first, len);
     let rows_from = |first| move |tensor: &Tensor| reordered(tensor, &order(first, tensor.shape()[0]));
     weights.rewrite(&["attn_qkv.weight", "ssm_conv1d.weight"], rows_from(key_rows))?;
     let by_head = ["attn_gate.weight", "ssm_alpha.weight", "ssm_beta.weight", "ssm_dt.bias", "ssm_a"];

@@ -1,5 +1,6 @@
 //! Tests of the architectures, on the twins in the repository's `tests/twins`.
 
+mod adapters;
 mod controls;
 mod describing;
 mod exports;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use chaski_cpu::{CpuBackend, CpuModel, Isa, LoadOptions, Packing, Pool};
 use chaski_formats::ModelFiles;
 use chaski_models::{BuildOptions, Description, Kind, Pooling};
-use chaski_program::{Backend, KvType, Program, Reference, Role};
+use chaski_program::{Backend, KvType, Program, Reference, Role, Scaled};
 use serde::Deserialize;
 
 use crate::sequence::{Piece, Rows, Sequence};
@@ -17,9 +17,14 @@ use crate::support::twin;
 pub const TOLERANCE: f32 = 0.0005;
 
 /// What `scripts/twins/expected.py` records. Each kind of model has some of the results.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Expected {
+    /// For an adapter's case, what it adapts.
+    pub twin: String,
+    /// What the model runs with.
+    #[serde(skip)]
+    adapters: Vec<Scaled>,
     pub tokens: Vec<u32>,
     /// How far off the oracle itself may be, where it rounds more than f32 does.
     pub oracle_error: f32,
@@ -56,6 +61,10 @@ impl Expected {
         Self::read(&twin(name).join("expected.json"))
     }
 
+    pub fn under(&self, adapters: Vec<Scaled>) -> Self {
+        Self { adapters, ..self.clone() }
+    }
+
     /// transformers chooses LongRoPE's factors by the text's length, so that is the context.
     pub fn options(&self) -> BuildOptions {
         BuildOptions { context: Some(self.tokens.len()), quant: None }
@@ -64,6 +73,7 @@ impl Expected {
     /// Feeds the tokens `chunk` at a time, asking for the rows that `wanted` picks.
     pub fn run(&self, program: Program, start: &Start, chunk: usize, wanted: &dyn Fn(usize) -> bool) -> Rows {
         let (mut sequence, mut rows) = (Sequence::new(program, start), Rows::default());
+        sequence.adapters.clone_from(&self.adapters);
         if !self.encoder_tokens.is_empty() {
             sequence.run(Piece { role: Role::Encoder, ..Piece::at(0, &self.encoder_tokens, &[]) }, &mut rows);
         }

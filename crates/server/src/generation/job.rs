@@ -97,6 +97,7 @@ impl Job {
         let is_raw = !matches!(self.inputs[0], Input::Chat(_));
         refuse([("a reasoning budget outside a chat", is_raw && limit(budget).is_some())])?;
         let budget = budget.map_or(defaults.reasoning_budget, |tokens| limit(Some(tokens)));
+        let adapters = model.choose_adapters(self.options.lora.as_deref().unwrap_or_default())?;
 
         let (mut prompts, mut choices, mut streams) = (Vec::new(), Vec::new(), Vec::new());
         for (prompt, input) in self.inputs.into_iter().enumerate() {
@@ -117,6 +118,7 @@ impl Job {
             request.prompt_logprobs = self.prompt_logprobs;
             request.truncate = self.truncate;
             request.context_shift = context_shift;
+            request.adapters = Some(adapters.clone());
             request.scope = call.scope.clone();
             let (ids, events) = model.submit(request)?;
             if let Some(top) = self.prompt_logprobs {

@@ -10,6 +10,7 @@ use serde_json::{Number, Value};
 
 use crate::error::{ApiError, Result};
 use crate::limits;
+use crate::models::LoraScale;
 use crate::protocols::{TextOr, refuse};
 
 /// How tokens are chosen, and when to stop.
@@ -59,6 +60,8 @@ pub struct Options {
     pub regex: Option<String>,
     /// A JSON Schema that the reply must match.
     pub json_schema: Option<Value>,
+    /// The scales of the adapters that /lora-adapters lists. Those left out are off.
+    pub lora: Option<Vec<LoraScale>>,
 
     // Known fields that Chaski cannot honour, which are refused unless they are off.
     #[schemars(skip)]
@@ -83,8 +86,6 @@ pub struct Options {
     pub grammar_lazy: Option<bool>,
     #[schemars(skip)]
     pub post_sampling_probs: Option<bool>,
-    #[schemars(skip)]
-    pub lora: Option<Vec<Value>>,
     #[schemars(skip)]
     pub preserved_tokens: Option<Vec<Value>>,
     #[schemars(skip)]
@@ -123,7 +124,6 @@ impl Options {
                 "reasoning_budget_message",
                 self.reasoning_budget_message.as_ref().is_some_and(|text| !text.is_empty()),
             ),
-            ("lora", self.lora.as_ref().is_some_and(|adapters| !adapters.is_empty())),
         ])
     }
 

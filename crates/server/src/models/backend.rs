@@ -1,7 +1,7 @@
 //! What the server needs of an engine.
 
 use chaski::text::{ChatTemplate, Tokenizer};
-use chaski::{EmbedRequest, Embedding, Engine, Event, Request, Result, Sampling, Stats};
+use chaski::{Adapters, EmbedRequest, Embedding, Engine, Event, Request, Result, Sampling, Stats};
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
@@ -18,6 +18,11 @@ pub trait Backend: Send + Sync + 'static {
 
     /// `base`, with the settings that the model's publisher recommends.
     fn sampling(&self, base: Sampling) -> Sampling;
+
+    /// Its LoRAs, in the order of [`Card::loras`], and then any other adapters.
+    fn adapters(&self) -> Adapters {
+        Adapters::default()
+    }
 
     /// The most tokens in one request.
     fn context(&self) -> usize;
@@ -50,6 +55,10 @@ impl Backend for Engine {
 
     fn sampling(&self, base: Sampling) -> Sampling {
         self.model().sampling_over(base)
+    }
+
+    fn adapters(&self) -> Adapters {
+        self.adapters().clone()
     }
 
     fn context(&self) -> usize {

@@ -9,6 +9,7 @@ use chaski::{ModelInfo, Workload};
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::{Map, json};
 
+use super::LoraCard;
 use crate::app::hex;
 
 /// The cache grows only as it fills, so a model is charged for a conversation of this length.
@@ -49,6 +50,8 @@ pub struct Card {
     pub chat_template: Option<String>,
     /// Its GGUF metadata, without the arrays.
     pub metadata: Map<String, serde_json::Value>,
+    /// The first of its engine's adapters, which requests may choose among.
+    pub loras: Vec<LoraCard>,
 }
 
 impl Card {
@@ -78,6 +81,7 @@ impl Card {
             modified: files.path().metadata().and_then(|file| file.modified()).ok(),
             chat_template: info.options().chat_template.clone().or_else(own_template),
             metadata: scalars.map(|(key, value)| (key.to_owned(), json!(value))).collect(),
+            loras: Vec::new(),
         }
     }
 

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
+use chaski::Adapters;
 use tokio::sync::{Mutex, OwnedRwLockReadGuard, RwLock};
 use tokio::task::spawn_blocking;
 
-use super::{Backend, Card, Source};
+use super::loras::UsualScales;
+use super::{Backend, Card, LoraCard, LoraScale, Source, listed_scales};
 use crate::Residency;
 use crate::error::{ApiError, ErrorKind, Result};
 
@@ -40,22 +42,64 @@ struct Entry {
     /// Requests hold it for reading. The lock is fair, so unloading waits only for those begun.
     slot: Arc<RwLock<Slot>>,
     last_used: AtomicU64,
+    /// The model under the name of each of its LoRAs.
+    adapted: Vec<Card>,
+    usual_scales: UsualScales,
+}
+
+impl Entry {
+    fn new(source: Source) -> Arc<Self> {
+        let card = &source.card;
+        let adapted =
+            card.loras.iter().map(|lora| Card { name: lora.name.clone(), ..card.clone() }).collect();
+        let usual_scales = UsualScales::of(&card.loras);
+        Arc::new(Self { source, slot: Arc::default(), last_used: AtomicU64::new(0), adapted, usual_scales })
+    }
+
+    fn cards(&self) -> impl Iterator<Item = &Card> {
+        [&self.source.card].into_iter().chain(&self.adapted)
+    }
+
+    fn lora_called(&self, name: Option<&str>) -> Option<usize> {
+        self.adapted.iter().position(|card| name.is_some_and(|name| same_name(&card.name, name)))
+    }
+
+    fn card(&self, lora: Option<usize>) -> &Card {
+        lora.map_or(&self.source.card, |lora| &self.adapted[lora])
+    }
 }
 
 /// A loaded model, which stays loaded while this lives.
 pub struct Lease {
     entry: Arc<Entry>,
     backend: OwnedRwLockReadGuard<Slot, dyn Backend>,
+    /// The adapter that it was asked for by the name of.
+    lora: Option<usize>,
 }
 
 impl Lease {
     fn new(entry: &Arc<Entry>, slot: OwnedRwLockReadGuard<Slot>) -> Option<Self> {
         let backend = OwnedRwLockReadGuard::try_map(slot, |slot| slot.as_deref()).ok()?;
-        Some(Self { entry: entry.clone(), backend })
+        Some(Self { entry: entry.clone(), backend, lora: None })
     }
 
     pub fn card(&self) -> &Card {
-        &self.entry.source.card
+        self.entry.card(self.lora)
+    }
+
+    /// The adapters of a request with this `lora` field. As in llama-server, an empty list chooses nothing.
+    pub fn choose_adapters(&self, listed: &[LoraScale]) -> Result<Adapters> {
+        let loras = &self.card().loras;
+        let mut scales = listed_scales(listed, loras.len())?;
+        match (self.lora, listed) {
+            (None, []) => scales.clone_from(&self.entry.usual_scales.lock()),
+            (None, _) => {}
+            (Some(lora), []) => scales[lora] = loras[lora].scale,
+            (Some(_), _) => {
+                return Err(ApiError::invalid("give either lora or an adapter's name as the model"));
+            }
+        }
+        Ok(self.adapters().rescaled(&scales)?)
     }
 }
 
@@ -80,23 +124,46 @@ impl Catalog {
         if sources.is_empty() {
             return Err("there is no model to serve".into());
         }
-        for (index, Source { card, .. }) in sources.iter().enumerate() {
+        let entries: Vec<_> = sources.into_iter().map(Entry::new).collect();
+        let cards: Vec<_> = entries.iter().flat_map(|entry| entry.cards()).collect();
+        for (index, card) in cards.iter().enumerate() {
             check_name(&card.name).map_err(|error| error.message)?;
-            if sources[..index].iter().any(|earlier| same_name(&earlier.card.name, &card.name)) {
-                return Err(format!("two models are called {:?}: rename one with --alias", card.name));
+            if cards[..index].iter().any(|earlier| same_name(&earlier.name, &card.name)) {
+                return Err(format!(
+                    "two models are called {:?}: rename one with --alias, or rename an adapter's file",
+                    card.name
+                ));
             }
         }
-        let entry = |source| Arc::new(Entry { source, slot: Arc::default(), last_used: AtomicU64::new(0) });
-        let entries = sources.into_iter().map(entry).collect();
         Ok(Self { entries, residency, changing: Arc::default(), clock: AtomicU64::new(1) })
     }
 
-    pub fn cards(&self) -> impl ExactSizeIterator<Item = &Card> {
-        self.entries.iter().map(|entry| &entry.source.card)
+    /// The count of models, whatever adapters they have.
+    pub fn models(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Each model, under its own name and then under each of its adapters'.
+    pub fn cards(&self) -> impl Iterator<Item = &Card> {
+        self.entries.iter().flat_map(|entry| entry.cards())
+    }
+
+    /// A model's LoRAs, and their scales for the requests that choose none.
+    pub fn loras(&self, name: Option<&str>) -> Result<(&[LoraCard], &UsualScales)> {
+        let entry = self.find(name, Need::Any)?;
+        Ok((&entry.source.card.loras, &entry.usual_scales))
+    }
+
+    /// Refuses a name that is no adapter's, which the only model would otherwise answer to.
+    pub fn check_lora(&self, name: &str) -> Result<()> {
+        check_name(name)?;
+        let found = self.entries.iter().find_map(|entry| entry.lora_called(Some(name)));
+        found.map(drop).ok_or_else(|| ApiError::not_found(format!("adapter {name:?} not found")))
     }
 
     pub fn card(&self, name: Option<&str>) -> Result<&Card> {
-        Ok(&self.find(name, Need::Any)?.source.card)
+        let entry = self.find(name, Need::Any)?;
+        Ok(entry.card(entry.lora_called(name)))
     }
 
     /// The models in memory, without counting as a use of them.
@@ -106,11 +173,17 @@ impl Catalog {
 
     /// The context that a model has, if it is loaded.
     pub fn loaded_context(&self, card: &Card) -> Option<usize> {
-        self.loaded().find(|model| model.card().name == card.name).map(|model| model.context())
+        self.loaded()
+            .find(|model| model.entry.cards().any(|own| own.name == card.name))
+            .map(|model| model.context())
     }
 
     pub async fn lease(self: &Arc<Self>, name: Option<&str>, need: Need) -> Result<Lease> {
-        let entry = self.find(name, need)?.clone();
+        let entry = self.find(name, need)?;
+        Ok(Lease { lora: entry.lora_called(name), ..self.lease_entry(entry.clone()).await? })
+    }
+
+    async fn lease_entry(self: &Arc<Self>, entry: Arc<Entry>) -> Result<Lease> {
         entry.last_used.store(self.clock.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed);
         let if_loaded = || async { Lease::new(&entry, entry.slot.clone().read_owned().await) };
         if let Some(lease) = if_loaded().await {
@@ -141,10 +214,12 @@ impl Catalog {
         let served = || self.cards().map(|card| card.name.as_str()).collect::<Vec<_>>().join(", ");
         let entry = match (&self.entries[..], name) {
             ([only], _) => only,
-            (entries, Some(name)) => (entries.iter().find(|entry| same_name(&entry.source.card.name, name)))
-                .ok_or_else(|| {
-                    ApiError::not_found(format!("model {name:?} not found; there are: {}", served()))
-                })?,
+            (entries, Some(name)) => {
+                (entries.iter().find(|entry| entry.cards().any(|card| same_name(&card.name, name))))
+                    .ok_or_else(|| {
+                        ApiError::not_found(format!("model {name:?} not found; there are: {}", served()))
+                    })?
+            }
             (entries, None) => {
                 let mut able = entries.iter().filter(|entry| need.unmet_by(&entry.source.card).is_none());
                 (able.next().filter(|_| able.next().is_none()))

@@ -176,7 +176,6 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("/api/chat", json!({"options": {"mirostat": 1}}), "mirostat"),
         ("/api/generate", json!({"images": ["AA=="]}), "images"),
         ("/api/generate", json!({"template": "{{ .Prompt }}"}), "template"),
-        ("/completion", json!({"lora": [{"id": 0, "scale": 1}]}), "lora"),
         ("/", json!({"parameters": {"watermark": true}}), "watermark"),
     ];
     for (path, fields, name) in cases {

@@ -7,6 +7,7 @@ mod fields;
 mod guards;
 mod lifecycle;
 mod llama;
+mod loras;
 mod models;
 mod ollama;
 mod openai;

@@ -1,6 +1,6 @@
 //! One saved sequence: a listing of its tokens, and a file for each of its blocks.
 //!
-//! A block's file is named by a hash of the caller and of every token up to its end. So sequences
+//! A block's file is named by a hash of the caller, its adapters and every token up to its end. So sequences
 //! that start alike share files, and a chat's next turn writes only what is new.
 
 use chaski_program::BlockKind;
@@ -18,6 +18,7 @@ impl Key {
 
     pub fn of_caller(scope: &Scope) -> Self {
         let mut hash = Context::new(&SHA256);
+        hash.update(&scope.adapters.digest());
         hash.update(scope.caller.as_bytes());
         Self::finish(hash, &[])
     }

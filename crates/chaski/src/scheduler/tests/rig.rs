@@ -117,8 +117,10 @@ impl Rig {
             Retention::Encoder => (vec![0], prompt.to_vec()),
             _ => (prompt.to_vec(), Vec::new()),
         };
-        let (wanted, scope) =
-            (tokens.len() - 1..usize::MAX, Arc::new(Scope { caller: caller.into(), encoder }));
+        let (wanted, scope) = (
+            tokens.len() - 1..usize::MAX,
+            Arc::new(Scope { caller: caller.into(), encoder, ..Scope::default() }),
+        );
         self.scheduler.jobs.push(Job::new(script, tokens, wanted, scope, true));
         self.scheduler.jobs.last_mut().unwrap()
     }
@@ -138,7 +140,7 @@ impl Rig {
         for reading in [false, true] {
             for planned in plan.iter() {
                 let job = &jobs[planned.job];
-                let run = job.sequence().unwrap().run(&planned.extension, 0);
+                let run = job.sequence().unwrap().run(&planned.extension, 0, &job.scope.adapters);
                 let store = &mut blocks.store;
                 let (own, encoded) =
                     (contents(&job.scope, job.fed()), contents(&job.scope, &job.scope.encoder));

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use crate::{Error, Result};
 
 /// The text model's settings. RoPE's are under `rope.`, and windowed layers' under `rope_swa.`.
+#[derive(Default)]
 pub(crate) struct Config(Map<String, Value>);
 
 impl Config {

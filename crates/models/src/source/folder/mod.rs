@@ -3,7 +3,7 @@
 mod config;
 mod keys;
 pub(crate) mod layout;
-mod names;
+pub(crate) mod names;
 mod rope;
 mod sentence_transformers;
 

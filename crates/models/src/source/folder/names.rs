@@ -32,7 +32,7 @@ const COMMON: Names = &[
 ];
 
 /// `None` for what is no part of the text model: buffers, other heads, and vision or audio towers.
-pub(super) fn translate(full_name: &str, family: &Family) -> Option<String> {
+pub(crate) fn translate(full_name: &str, family: &Family) -> Option<String> {
     let mut name = full_name;
     while let Some(rest) = WRAPPERS.iter().find_map(|wrapper| name.strip_prefix(wrapper)) {
         name = rest;

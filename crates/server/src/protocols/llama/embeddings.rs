@@ -7,6 +7,7 @@ use crate::app::Call;
 use crate::embedding::EmbedJob;
 use crate::error::Result;
 use crate::http::Answer;
+use crate::models::LoraScale;
 use crate::protocols::shapes::{Prompts, refuse, required};
 
 #[derive(Deserialize, JsonSchema)]
@@ -18,6 +19,7 @@ pub(super) struct LlamaEmbeddingRequest {
     /// 2 is unit length, and -1 leaves the vector as it is.
     embd_normalize: Option<i32>,
     dimensions: Option<usize>,
+    lora: Option<Vec<LoraScale>>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -34,6 +36,7 @@ pub(super) async fn create(
     refuse([("embd_normalize other than 2 or -1", !matches!(request.embd_normalize, None | Some(2 | -1)))])?;
     let job = EmbedJob {
         model: request.model,
+        lora: request.lora.unwrap_or_default(),
         inputs: required(request.content.or(request.input), "content")?.into_parts()?,
         dimensions: request.dimensions,
         unnormalized: request.embd_normalize == Some(-1),

@@ -2,6 +2,7 @@
 
 mod completion;
 mod embeddings;
+mod loras;
 mod props;
 mod tokens;
 
@@ -14,5 +15,7 @@ pub fn register(routes: &mut Routes) {
     routes.post(&["/detokenize"], "llama-server: join tokens into text", tokens::detokenize);
     routes.post(&["/apply-template"], "llama-server: show a chat's prompt", tokens::apply_template);
     routes.post(&["/embeddings", "/embedding"], "llama-server: embed texts", embeddings::create);
+    routes.get(&["/lora-adapters"], "llama-server: the LoRA adapters and their scales", loras::list);
+    routes.post(&["/lora-adapters"], "llama-server: set the adapters' scales", loras::set);
     routes.get(&["/props"], "llama-server: the model's properties and defaults", props::read);
 }

@@ -9,6 +9,7 @@ use crate::app::Call;
 use crate::embedding::{EmbedJob, Embedded};
 use crate::error::Result;
 use crate::http::Answer;
+use crate::models::LoraScale;
 use crate::protocols::shapes::Prompts;
 
 #[derive(Deserialize, JsonSchema)]
@@ -20,6 +21,7 @@ pub(super) struct EmbeddingRequest {
     dimensions: Option<usize>,
     /// Cuts an input that is too long for the model, instead of refusing it.
     truncate: Option<bool>,
+    lora: Option<Vec<LoraScale>>,
 }
 
 #[derive(Deserialize, JsonSchema, PartialEq)]
@@ -73,6 +75,7 @@ impl InputUsage {
 pub(super) async fn create(call: Call, request: EmbeddingRequest) -> Result<Answer<EmbeddingList>> {
     let job = EmbedJob {
         model: request.model,
+        lora: request.lora.unwrap_or_default(),
         inputs: request.input.into_parts()?,
         dimensions: request.dimensions,
         truncate: request.truncate == Some(true),

@@ -9,6 +9,7 @@ use crate::embedding::EmbedJob;
 use crate::error::Result;
 use crate::generation::Part;
 use crate::http::Answer;
+use crate::models::LoraScale;
 use crate::protocols::shapes::{TextOr, required};
 
 #[derive(Deserialize, JsonSchema)]
@@ -25,6 +26,7 @@ pub(super) struct RerankRequest {
     raw_scores: Option<bool>,
     /// Cuts a document that is too long for the model, instead of refusing it.
     truncate: Option<bool>,
+    lora: Option<Vec<LoraScale>>,
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -63,6 +65,7 @@ pub(super) async fn create(call: Call, request: RerankRequest) -> Result<Answer<
         texts.map(|(TextOr::Text(text) | TextOr::Other(Document { text }))| text).collect();
     let job = EmbedJob {
         model: request.model,
+        lora: request.lora.unwrap_or_default(),
         inputs: texts.iter().map(|text| vec![Part::Text(text.clone())]).collect(),
         query: Some(request.query),
         truncate: request.truncate == Some(true),

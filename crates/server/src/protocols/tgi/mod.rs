@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use self::reply::{TgiEncoder, TgiReply};
 use super::reports::character_spans;
-use super::shapes::{hosted_sampling, is_set, refuse};
+use super::shapes::{hosted_sampling, refuse};
 use crate::app::{Call, VERSION};
 use crate::error::{ApiError, Result};
 use crate::generation::{Input, Job, Options};
@@ -52,8 +52,8 @@ struct TgiParameters {
     grammar: Option<TgiGrammar>,
     #[schemars(skip)]
     watermark: Option<bool>,
-    #[schemars(skip)]
-    adapter_id: Option<Value>,
+    /// The name of a LoRA, which then applies alone.
+    adapter_id: Option<String>,
     // Its own `grammar` is a string, which the one above hides.
     #[serde(flatten, deserialize_with = "named_errors")]
     #[schemars(with = "TgiSampling")]
@@ -111,10 +111,10 @@ async fn generate(call: Call, request: TgiRequest, stream: bool) -> Result<Answe
     refuse([
         ("max_new_tokens of 0", given.max_new_tokens == Some(0)),
         ("watermark", given.watermark == Some(true)),
-        ("adapter_id", is_set(&given.adapter_id)),
         ("best_of in a stream", stream && samples > 1),
         ("decoder_input_details in a stream", stream && scores_prompt),
     ])?;
+    given.adapter_id.iter().try_for_each(|name| call.app.catalog.check_lora(name))?;
     let Options { temperature, top_k, top_p, typical_p, .. } = given.options;
     let draws =
         given.do_sample == Some(true) || top_k.is_some() || temperature.or(top_p).or(typical_p).is_some();
@@ -137,7 +137,7 @@ async fn generate(call: Call, request: TgiRequest, stream: bool) -> Result<Answe
         prompt_logprobs: scores_prompt.then_some(0),
         truncate: given.truncate.map(|most| Truncate { keep_first: 0, max_tokens: Some(most) }),
         ..Job::new(
-            request.model.or(call.subject.clone()),
+            given.adapter_id.or(request.model).or(call.subject.clone()),
             vec![Input::text(request.inputs)],
             base,
             given.options,
