@@ -1,5 +1,6 @@
 //! Model files for Chaski: GGUF, safetensors, weight types and downloads.
 
+mod companion;
 mod error;
 mod fingerprint;
 mod folder;
@@ -18,6 +19,7 @@ mod tensor_index;
 mod text;
 mod weight_file;
 
+pub use companion::head_beside;
 pub use error::{Error, Result};
 pub use gguf::{GgufWriter, ShardName, WriteOptions};
 pub use hub::HubSettings;

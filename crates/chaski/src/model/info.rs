@@ -15,7 +15,9 @@ use crate::{Error, Model, ModelOptions, Result, Workload};
 
 /// Measured with the `peak_memory` example, on vocabularies of 49,000 to 262,000 tokens.
 const PROGRAM_BYTES: usize = 10 << 20;
-const BYTES_A_TOKEN: usize = 300;
+const BYTES_A_TOKEN: usize = 150;
+/// One stream's guesses may take the weights' size over this in recurrent states.
+const GUESS_SHARE: usize = 8;
 
 /// A supported model whose weights have not been read. Clones are cheap.
 #[derive(Clone)]
@@ -132,9 +134,21 @@ impl ModelInfo {
         MemoryUse { model: footprint.weights, cache, compute: footprint.compute(tokens, outputs, sequences) }
     }
 
-    /// About how many bytes the tokenizer, the files' headers and the program itself take.
+    /// About how many more bytes a process takes: for the tokenizer and the program itself, and for
+    /// the snapshots and guesses of a recurrent model's engine.
     pub fn overhead(&self) -> usize {
-        PROGRAM_BYTES + BYTES_A_TOKEN * self.description.vocabulary
+        let states = self.recurrent_guesses().map_or(0, |guesses| 2 + guesses / 2);
+        PROGRAM_BYTES + BYTES_A_TOKEN * self.description.vocabulary + states * self.state_bytes()
+    }
+
+    fn state_bytes(&self) -> usize {
+        self.program.cache.state_len * size_of::<f32>()
+    }
+
+    /// If it is recurrent, the most guesses for one stream, since each holds a copy of the state.
+    pub(crate) fn recurrent_guesses(&self) -> Option<usize> {
+        let room = self.estimate(&Workload::new(1)).model / GUESS_SHARE;
+        room.checked_div(self.state_bytes()).map(|states| states.clamp(3, 7))
     }
 
     /// A workload with the batch that steps really reach: an encoder takes its input whole.

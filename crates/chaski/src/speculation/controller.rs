@@ -19,8 +19,6 @@ use crate::{Model, Result, ThreadPool};
 
 /// The most guesses in a step, which bounds the memory of their logits.
 const MOST_GUESSES: usize = 31;
-/// The most for one stream of a recurrent model, where each holds a copy of the state.
-const MOST_RECURRENT_GUESSES: usize = 7;
 /// The share of time that may go to each drafter that does not seem to pay, in case it does.
 const CURIOSITY: f32 = 0.01;
 /// A drafter that takes less than this share of a token's time is always asked.
@@ -40,6 +38,8 @@ pub(crate) struct Controller {
     costs: Costs,
     model: Model,
     fixed_length: Option<usize>,
+    /// The most guesses for one stream.
+    longest: usize,
     samples_seen: u64,
 }
 
@@ -61,6 +61,7 @@ impl Controller {
             costs: Costs::default(),
             model: model.clone(),
             fixed_length: options.fixed_length,
+            longest: options.fixed_length.or(model.info().recurrent_guesses()).unwrap_or(MOST_GUESSES),
             samples_seen: 0,
         })
     }
@@ -161,9 +162,8 @@ impl Round<'_> {
             return;
         }
         self.introduce(&mut draft);
-        let (fixed, recurrent) = (self.controller.fixed_length, draft.cache.0.is_recurrent());
-        let most = if recurrent { MOST_RECURRENT_GUESSES } else { MOST_GUESSES };
-        let most = most.min(self.room).min(draft.room).min(fixed.unwrap_or(most));
+        let (fixed, most) =
+            (self.controller.fixed_length, self.controller.longest.min(self.room).min(draft.room));
         let (mut gains, mut reach) = (Vec::new(), 1.0);
         let (mut tokens, mut spent, mut pace) = (self.streams as f32, 0.0, 0.0_f32);
         while gains.len() < most {

@@ -36,6 +36,16 @@ fn raw_text_gets_the_token_that_transformers_finds_likeliest() {
 }
 
 #[test]
+fn a_draft_model_or_a_head_leaves_the_answer_as_it_is() {
+    let (answer, notes) = greedy(&["Go", "--no-speculation"]).streams("");
+    assert!(!notes.contains("guesses"), "{notes}");
+    assert_eq!(greedy(&["Go", "-md", &twin("qwen3")]).prints(""), answer);
+    greedy(&["Go", "--draft", &twin("bert")]).refuses("", &["the draft model does not fit"]);
+    greedy(&["Go", "--draft", &twin_file("gemma4", "mtp-model.gguf")])
+        .refuses("", &["no prediction head for a llama"]);
+}
+
+#[test]
 fn a_prompt_goes_through_the_template_however_it_is_given() {
     let answer = greedy(&["--raw", "-p", &templated(&[("user", "the\n\nhigh pass")])]).prints("");
     assert_eq!(greedy(&["the\n\nhigh", "pass"]).prints(""), answer);

@@ -18,6 +18,7 @@ use self::download::Download;
 use self::listing::{Listing, RemoteFile};
 pub(crate) use self::name::HubName;
 pub use self::settings::HubSettings;
+use crate::companion::head_among;
 use crate::folder::{self, SHARD_INDEX, Weights};
 use crate::{Error, LocateOptions, Located, Need, Progress, Result};
 
@@ -93,9 +94,11 @@ impl Gatherer<'_> {
     ) -> Result<(Vec<String>, Located), Failure> {
         let paths: Vec<&str> = self.listing.files.keys().map(String::as_str).collect();
         Ok(match choose(&paths, quant, need).map_err(Failure::Lasting)? {
-            Choice::Gguf(shards) => {
-                let path = folder.join(&shards[0]);
-                (shards, Located { path, quantize: None })
+            Choice::Gguf(mut names) => {
+                let path = folder.join(&names[0]);
+                let head = head_among(Path::new(&names[0]), paths.iter()).filter(|_| need == Need::Weights);
+                names.extend(head.map(|&head| head.to_owned()));
+                (names, Located { path, quantize: None })
             }
             Choice::Folder { side_files, weights, quantize } => {
                 let mut names: Vec<String> = side_files.into_iter().map(str::to_owned).collect();

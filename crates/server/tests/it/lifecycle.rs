@@ -133,6 +133,7 @@ fn metrics_count_requests_and_show_the_engine() {
         r#"chaski_time_to_first_token_seconds_count{model="a\"b"} 1"#,
         r#"chaski_reply_tokens_per_second_sum{model="a\"b"} 2.0"#,
         r#"chaski_requests_queued{model="a\"b"} 3"#,
+        r#"chaski_accepted_tokens_total{model="a\"b"} 2"#,
         r#"chaski_cached_tokens_total{model="a\"b"} 7"#,
     ];
     for line in lines {

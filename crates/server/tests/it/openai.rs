@@ -41,6 +41,7 @@ fn samples_share_one_prompt_in_the_counts() {
     });
     assert_eq!(reply["usage"], usage);
     assert_eq!(reply["timings"]["prompt_n"], prompt - CACHED);
+    assert_eq!([&reply["timings"]["draft_n"], &reply["timings"]["draft_n_accepted"]], [3 * 5, 3 * 2]);
 
     let events = server.stream(CHAT, body.clone());
     assert!(events.iter().all(|event| event.get("usage").is_none() && event["id"] == events[0]["id"]));

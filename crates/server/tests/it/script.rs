@@ -240,6 +240,8 @@ fn write(state: &State, request: &Request, sample: usize, usage: Usage) -> Vec<E
     let timings = Timings {
         prompt: Duration::from_millis(500),
         generation: Duration::from_secs(2),
+        drafted_tokens: 5,
+        accepted_tokens: 2,
         ..Timings::default()
     };
     events.extend(reason.map(|reason| Event::Finish(Finish { sample, reason, usage, timings, seed: 0 })));
@@ -269,7 +271,7 @@ impl Backend for Scripted {
 
     fn stats(&self) -> Stats {
         let mut stats = Stats::default();
-        (stats.queued, stats.cached_tokens) = (3, 7);
+        (stats.queued, stats.cached_tokens, stats.accepted_tokens) = (3, 7, 2);
         stats
     }
 
