@@ -11,6 +11,7 @@ import ctypes
 import hashlib
 import sys
 from pathlib import Path
+from typing import TypeAlias
 
 import gguf
 import numpy as np
@@ -18,8 +19,8 @@ import numpy.typing as npt
 from gguf import GGMLQuantizationType as Type
 from make_file_fixtures import OUT, finish
 
-Floats = npt.NDArray[np.float32]
-Bytes = npt.NDArray[np.uint8]
+Floats: TypeAlias = npt.NDArray[np.float32]
+Bytes: TypeAlias = npt.NDArray[np.uint8]
 
 NAMES = """F32 F16 BF16 F8_E4M3 Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS IQ3_S IQ3_XXS
     IQ2_S IQ2_XS IQ2_XXS IQ1_S IQ1_M TQ1_0 TQ2_0 Q1_0 Q2_0 MXFP4 NVFP4"""
