@@ -22,6 +22,7 @@ mod run;
 mod schedule;
 mod simd;
 mod tile;
+pub mod toolkit;
 
 pub use backend::CpuBackend;
 pub use footprint::Footprint;

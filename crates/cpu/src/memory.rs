@@ -61,10 +61,17 @@ impl Region {
 }
 
 /// A slice without a lifetime, whose users agree among themselves on who touches which part.
-#[derive(Clone, Copy)]
 pub struct View<T> {
     start: *mut T,
     len: usize,
+}
+
+// Deriving these would ask the same of `T`.
+impl<T> Copy for View<T> {}
+impl<T> Clone for View<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
 }
 
 // SAFETY: every access is an unsafe call, whose caller rules out races.

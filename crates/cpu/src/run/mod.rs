@@ -6,12 +6,14 @@
 
 mod adapters;
 mod experts;
-mod kernels;
+pub mod kernels;
 mod products;
 mod recurrent;
 mod rows;
 
 use chaski_program::{Op, Pass, Program, Step, Value};
+
+pub use self::products::Batching;
 
 use crate::attention::{self, Attend};
 use crate::blocks::Blocks;
