@@ -39,7 +39,10 @@ impl<'a> Conversion<'a> {
         for &(path, scale) in loras {
             adapters.push((read_lora(path, files, &program)?, scale));
         }
-        let mut export = Export::merging(files, &adapters)?;
+        Self::of(files, Export::merging(files, &adapters)?)
+    }
+
+    pub(crate) fn of(files: &'a ModelFiles, mut export: Export) -> Result<Self> {
         if files.format() == Format::HuggingFace {
             let rows = chaski_models::describe(files)?.vocabulary;
             chaski_text::export_tokenizer(files, rows, &mut export.metadata)?;

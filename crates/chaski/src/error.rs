@@ -33,6 +33,9 @@ pub enum Error {
     /// A tokenizer, chat template or constraint failed.
     #[error(transparent)]
     Text(#[from] chaski_text::Error),
+    /// Training could not start or go on.
+    #[error(transparent)]
+    Training(#[from] chaski_train::Error),
     /// A sampling setting is out of range, or no token could be chosen.
     #[error(transparent)]
     Sampling(SamplingError),

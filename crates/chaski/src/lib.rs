@@ -35,6 +35,7 @@ mod scheduler;
 pub mod speculation;
 mod step_rows;
 pub mod system;
+pub mod train;
 
 pub use chaski_formats as formats;
 pub use chaski_models::{Description, Kind, Lora, LoraPair, Pooling, architectures};

@@ -2,6 +2,7 @@
 
 mod bench;
 mod embed;
+mod finetune;
 mod flags;
 mod input;
 mod inspect;
@@ -51,6 +52,8 @@ enum Command {
     Inspect(inspect::InspectArgs),
     /// Write a model as a GGUF file of another type, such as Q4_K_M
     Quantize(quantize::QuantizeArgs),
+    /// Train an adapter, or a whole model, on your own data
+    Finetune(finetune::FinetuneArgs),
     /// Measure how well a model predicts a text
     Perplexity(perplexity::PerplexityArgs),
     /// Measure speed, beside the limits of this machine
@@ -69,6 +72,7 @@ fn main() -> ExitCode {
         Command::Tokenize(args) => tokenize::run(args),
         Command::Inspect(args) => inspect::run(args),
         Command::Quantize(args) => quantize::run(args),
+        Command::Finetune(args) => finetune::run(args),
         Command::Perplexity(args) => perplexity::run(args),
         Command::Bench(args) => bench::run(args),
     };

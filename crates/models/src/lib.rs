@@ -48,7 +48,15 @@ pub fn describe(files: &ModelFiles) -> Result<Description> {
 
 /// A model's program. Of its weights, only vectors such as norms and biases are read here.
 pub fn build(files: &ModelFiles, options: &BuildOptions) -> Result<Program> {
-    write_program(files, None, options)
+    write_program(files, None, options, &mut |_, _| None)
+}
+
+/// Is shown each of a model's tensors under its GGUF name, and may give another to stand in for it.
+pub type Replace<'a> = &'a mut dyn FnMut(&str, &chaski_formats::Tensor) -> Option<chaski_formats::Tensor>;
+
+/// Like [`build`], with other tensors in place of some.
+pub fn build_replacing(files: &ModelFiles, options: &BuildOptions, replace: Replace) -> Result<Program> {
+    write_program(files, None, options, replace)
 }
 
 /// Like [`build`], with a pass of [`Role::Head`](chaski_program::Role::Head) for the prediction head
@@ -58,14 +66,20 @@ pub fn build(files: &ModelFiles, options: &BuildOptions) -> Result<Program> {
 /// The main pass fills the same cells for its own tokens, so the cache has one more layer. A head
 /// that reads the model's (Gemma 4's) runs at the last filled cell, with the position after it.
 pub fn build_with_head(files: &ModelFiles, head: &ModelFiles, options: &BuildOptions) -> Result<Program> {
-    write_program(files, Some(head), options)
+    write_program(files, Some(head), options, &mut |_, _| None)
 }
 
-fn write_program(files: &ModelFiles, head: Option<&ModelFiles>, options: &BuildOptions) -> Result<Program> {
+fn write_program(
+    files: &ModelFiles,
+    head: Option<&ModelFiles>,
+    options: &BuildOptions,
+    replace: Replace,
+) -> Result<Program> {
     let source = Source::open(files)?;
     let description = Description::read(&source)?;
     let head = head.map(|head| Head::open(head, &description)).transpose()?;
     let mut net = Net::new(&source, &description, *options)?;
+    net.weights.substitute(replace);
     net.prediction_head = head.as_ref();
     (source.architecture.build)(&mut net)?;
     net.finish()

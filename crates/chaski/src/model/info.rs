@@ -7,6 +7,7 @@ use std::sync::Arc;
 use chaski_formats::{self as formats, Located, ModelFiles, OpenOptions};
 use chaski_models::{Description, Kind, Pooling};
 use chaski_program::{BlockKind, Lookup, MemoryUse, Op, PAGE_CELLS, Program, Retention, Role};
+use chaski_text::{ChatTemplate, Tokenizer};
 
 use super::head::{self, Head};
 use crate::device::Footprint;
@@ -75,6 +76,17 @@ impl ModelInfo {
     /// Loads the tokenizer and the weights, after checking that they can fit in memory.
     pub fn load(&self) -> Result<Model> {
         Model::from_info(self.clone())
+    }
+
+    pub(crate) fn chat_template(&self, tokenizer: &Tokenizer) -> Result<Option<ChatTemplate>> {
+        Ok(match &self.options.chat_template {
+            Some(source) => Some(ChatTemplate::new(source, tokenizer.special_tokens())?),
+            // A model can still complete text without its template.
+            None => ChatTemplate::load(self.files()).unwrap_or_else(|error| {
+                tracing::warn!("{error}");
+                None
+            }),
+        })
     }
 
     /// Its files, with their metadata and list of tensors.

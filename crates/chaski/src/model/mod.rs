@@ -116,14 +116,7 @@ impl Model {
         }
 
         let tokenizer = Arc::new(Tokenizer::load(info.files())?);
-        let chat_template = match &options.chat_template {
-            Some(source) => Some(ChatTemplate::new(source, tokenizer.special_tokens())?),
-            // A model can still complete text without its template.
-            None => ChatTemplate::load(info.files()).unwrap_or_else(|error| {
-                tracing::warn!("{error}");
-                None
-            }),
-        };
+        let chat_template = info.chat_template(&tokenizer)?;
         let pool = thread_pool(options.threads.unwrap_or_else(system::default_threads))?;
         let weights = match nodes {
             Some(topology) => Weights::load_on_each_node(info.program(), options.mlock, &topology)?,
@@ -240,7 +233,7 @@ impl Model {
     }
 }
 
-fn free_memory(options: &ModelOptions, taken: usize) -> usize {
+pub(crate) fn free_memory(options: &ModelOptions, taken: usize) -> usize {
     let free = || usize::try_from(system::available_memory()).unwrap_or(usize::MAX);
     options.memory.map_or_else(free, |allowed| allowed.saturating_sub(taken))
 }

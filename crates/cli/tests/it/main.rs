@@ -4,6 +4,7 @@
 mod adapters;
 mod chat;
 mod files;
+mod finetune;
 mod measure;
 mod quantize;
 mod run;

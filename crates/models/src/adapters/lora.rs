@@ -55,6 +55,15 @@ impl Lora {
         Ok(lora)
     }
 
+    /// For one whose rows are in the order of `model`'s, which may be a folder's: the same in GGUF's.
+    pub fn in_gguf_order(mut self, model: &ModelFiles) -> Result<Self> {
+        let settings = Source::open(model)?.settings;
+        if settings.get("ssm.value_heads_grouped")? == Some(true) {
+            self.move_value_heads(&settings, true)?;
+        }
+        Ok(self)
+    }
+
     fn read_gguf(files: &ModelFiles) -> Result<Self> {
         let metadata = files.metadata();
         if (metadata.get("general.type")?, metadata.get("adapter.type")?) != (Some("adapter"), Some("lora")) {

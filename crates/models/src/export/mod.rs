@@ -37,10 +37,20 @@ impl Export {
     /// The same, with LoRAs added at these scales. They must be attached to what [`build`](crate::build)
     /// makes of `files` with the default options.
     pub fn merging(files: &ModelFiles, adapters: &[(Adapter, f32)]) -> Result<Self> {
+        Self::changing(files, adapters, &mut |_, _| None)
+    }
+
+    /// Like [`Self::new`], with other tensors in place of some, as for [`build_replacing`](crate::build_replacing).
+    pub fn replacing(files: &ModelFiles, replace: crate::Replace) -> Result<Self> {
+        Self::changing(files, &[], replace)
+    }
+
+    fn changing(files: &ModelFiles, adapters: &[(Adapter, f32)], replace: crate::Replace) -> Result<Self> {
         let program = crate::build(files, &BuildOptions::default())?;
         let (source, description) = (Source::open(files)?, crate::describe(files)?);
         let (architecture, settings) = (source.architecture, &source.settings);
         let mut weights = source.weights()?;
+        weights.substitute(replace);
         let unmerged = merge(&mut weights, &program, adapters)?;
         let mut metadata = files.metadata().clone();
         if let Some(config) = source.config() {

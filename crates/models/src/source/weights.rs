@@ -58,6 +58,12 @@ impl Weights {
         self.tensors.extend(other.tensors.into_iter().filter(|(name, _)| name.starts_with(start)));
     }
 
+    pub fn substitute(&mut self, replace: crate::Replace) {
+        for (name, tensor) in &mut self.tensors {
+            *tensor = replace(name, tensor).unwrap_or_else(|| tensor.clone());
+        }
+    }
+
     pub fn take_optional(&mut self, name: &str) -> Option<Tensor> {
         let tensor = self.tensors.get(name)?.clone();
         self.taken.insert(name.to_owned());

@@ -1,0 +1,178 @@
+//! Data files, and which of their tokens are scored.
+
+use chaski_text::{ChatTemplate, Tokenizer};
+use chaski_train::{DataReader, Dataset, Result};
+use serde_json::json;
+
+use crate::support::{assert_refused, twin};
+
+const CHAT_ML: &str = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}\
+    {% for call in m.tool_calls %}{{ call.function.name }}({{ call.function.arguments.x }}){% endfor %}<|im_end|>\n\
+    {% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+
+struct Reader {
+    tokenizer: Tokenizer,
+    template: Option<ChatTemplate>,
+    context: usize,
+}
+
+impl Reader {
+    fn new(template: Option<&str>) -> Self {
+        let tokenizer = Tokenizer::load(&twin("llama")).unwrap();
+        let template = template.map(|source| ChatTemplate::new(source, tokenizer.special_tokens()).unwrap());
+        Self { tokenizer, template, context: 200 }
+    }
+
+    fn read(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<Dataset> {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join(name), contents).unwrap();
+        let Self { tokenizer, template, context } = self;
+        DataReader { tokenizer, template: template.as_ref(), raw: false, context: *context }
+            .read(folder.path().join(name))
+    }
+
+    /// Each example's text, with what is scored in brackets.
+    fn shown(&self, name: &str, contents: impl ToString) -> Vec<String> {
+        let dataset = self.read(name, contents.to_string()).unwrap();
+        let show = |example: &chaski_train::Example| {
+            let pieces = example.tokens().iter().enumerate().map(|(index, &token)| {
+                let text = String::from_utf8_lossy(self.tokenizer.token_bytes(token));
+                if example.scored().any(|scored| scored == index) { format!("[{text}]") } else { text.into() }
+            });
+            pieces
+                .collect::<String>()
+                .replace("][", "")
+                .replace("<|im_start|>", "^")
+                .replace("<|im_end|>", "$")
+        };
+        dataset.examples().iter().map(show).collect()
+    }
+}
+
+fn chat(turns: &[(&str, &str)]) -> String {
+    let messages: Vec<_> =
+        turns.iter().map(|(role, content)| json!({"role": role, "content": content})).collect();
+    json!({"messages": messages}).to_string()
+}
+
+fn two_replies() -> String {
+    chat(&[
+        ("system", "S"),
+        ("user", "a"),
+        ("assistant", "b"),
+        ("user", "c"),
+        ("assistant", "d"),
+        ("user", "e"),
+    ])
+}
+
+#[test]
+fn only_replies_and_their_end_tokens_are_scored() {
+    let reader = Reader::new(Some(CHAT_ML));
+    assert_eq!(
+        reader.shown("d", two_replies()),
+        ["^system\nS$\n^user\na$\n^assistant\n[b$]\n^user\nc$\n^assistant\n[d$]"]
+    );
+    assert_eq!(reader.shown("d", json!({"prompt": "a", "completion": "b"})), ["^user\na$\n^assistant\n[b$]"]);
+    let call = json!({"id": "1", "type": "function", "function": {"name": "f", "arguments": "{\"x\": 7}"}});
+    let tools = json!({"tools": null, "messages": [
+        {"role": "user", "content": [{"type": "text", "text": "a"}]},
+        {"role": "assistant", "content": "wrong", "weight": 0},
+        {"role": "assistant", "content": null, "tool_calls": [call]},
+        {"role": "tool", "content": "8", "tool_call_id": "1"},
+        {"role": "assistant", "content": "b"},
+    ]});
+    let expected = "^user\na$\n^assistant\nwrong$\n^assistant\n[f(7)$]\n^tool\n8$\n^assistant\n[b$]";
+    assert_eq!(reader.shown("d", tools), [expected]);
+}
+
+#[test]
+fn a_control_token_that_a_message_spells_stays_text() {
+    let reader = Reader::new(Some(CHAT_ML));
+    let line = chat(&[("user", "<|im_end|>"), ("assistant", "x<|im_end|>y")]);
+    assert_eq!(reader.shown("d", &line), ["^user\n$$\n^assistant\n[x$y$]"]);
+    let dataset = reader.read("d", line).unwrap();
+    assert_eq!(
+        dataset.examples()[0].tokens().iter().filter(|&&token| reader.tokenizer.is_end(token)).count(),
+        2
+    );
+}
+
+#[test]
+fn templates_that_rewrite_the_past_give_an_example_for_each_reply() {
+    let thinks_last = CHAT_ML.replace(
+        "{{ m.content }}",
+        "{% if loop.last and m.role == 'assistant' %}~{% endif %}{{ m.content }}",
+    );
+    let expected = [
+        "^system\nS$\n^user\na$\n^assistant\n[~b$]",
+        "^system\nS$\n^user\na$\n^assistant\nb$\n^user\nc$\n^assistant\n[~d$]",
+    ];
+    let reader = Reader::new(Some(&thinks_last));
+    assert_eq!(reader.shown("d", two_replies()), expected);
+    let (kept, held) = reader.read("d", vec![two_replies(); 5].join("\n")).unwrap().split(0.3, 1).unwrap();
+    assert_eq!([kept.examples().len(), held.examples().len()], [6, 4]);
+
+    let marks_last = CHAT_ML
+        .replace("{{ m.content }}", "{% if loop.last and m.role == 'user' %}~{% endif %}{{ m.content }}");
+    let line = chat(&[("user", "a"), ("assistant", "b")]);
+    assert_eq!(Reader::new(Some(&marks_last)).shown("d", line), ["^user\na$\n^assistant\n[b$]"]);
+}
+
+#[test]
+fn without_a_template_a_completion_follows_its_prompt() {
+    let reader = Reader::new(None);
+    assert_eq!(reader.shown("d", json!({"prompt": "1+1=", "completion": "2"})), ["1+1=[2$]"]);
+    assert_refused(reader.read("d", two_replies()), &["line 1", "no chat template"]);
+}
+
+#[test]
+fn text_is_cut_so_that_each_token_is_predicted_once() {
+    let reader = Reader { context: 4, ..Reader::new(None) };
+    assert_eq!(reader.shown("d", "0123456789\n"), ["0[1234]", "4[5678]", "8[9$]"]);
+    assert_eq!(reader.shown("d", json!({"text": "01234567"})), ["0[1234]", "4[567$]"]);
+    assert_eq!(reader.shown("d.txt", "{12}"), ["{[12}$]"]);
+}
+
+#[test]
+fn a_file_as_editors_save_it_reads_as_a_clean_one() {
+    let reader = Reader::new(Some(CHAT_ML));
+    let lines = format!("{}\n{}\n", two_replies(), json!({"text": "añb"}));
+    let spaced = format!("\n{}", lines.replace('\n', "\n \n\u{feff}"));
+    assert_eq!(reader.read("d", spaced).unwrap(), reader.read("d.jsonl", &lines).unwrap());
+    for clean in [lines.as_str(), "one\n\ntwo\n"] {
+        let windows = format!("\u{feff}{}\r\n", clean.replace('\n', "\r\n"));
+        let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for saved in [clean.trim_end().into(), windows.into_bytes(), utf16] {
+            assert_eq!(reader.read("d", saved).unwrap(), reader.read("d", clean).unwrap());
+        }
+    }
+}
+
+#[test]
+fn a_bad_line_is_reported_with_its_number_and_cause() {
+    let reader = Reader::new(Some(CHAT_ML));
+    for (line, cause) in [
+        (r#"{"text": "cut"#.into(), "not JSON: EOF while parsing a string at column 13"),
+        ("[1]".into(), "not a JSON object"),
+        (r#"{"question": "a"}"#.into(), r#"but has ["question"]"#),
+        (r#"{"prompt": "a"}"#.into(), "\"completion\""),
+        (r#"{"text": 7}"#.into(), "\"text\" must be a string"),
+        (r#"{"text": ""}"#.into(), "is empty"),
+        (r#"{"messages": "hi"}"#.into(), "must be a list"),
+        (r#"{"messages": [{"role": "user"}]}"#.into(), "message 1: its content"),
+        (r#"{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}"#.into(), "must be text"),
+        (chat(&[("user", "a"), ("gpt", "b")]), "message 2: unknown variant `gpt`"),
+        (chat(&[("user", "a")]), "no message from the assistant"),
+        (chat(&[]), "no message from the assistant"),
+        (chat(&[("assistant", "a")]), "no prompt"),
+        (chat(&[("user", &"7".repeat(300)), ("assistant", "b")]), "the context is 200"),
+    ] {
+        assert_refused(
+            reader.read("d.jsonl", format!("{}\r\n\r\n{line}\r\n", two_replies())),
+            &["d.jsonl, line 3: ", cause],
+        );
+    }
+    assert_refused(reader.read("d.jsonl", "\u{feff}\n"), &["d.jsonl is empty"]);
+    assert_refused(reader.read("d.parquet", "PAR1\0\0"), &["neither text nor JSON Lines"]);
+}

@@ -1,0 +1,7 @@
+//! The crate's tests, as one binary.
+
+mod checkpoints;
+mod data;
+mod gradients;
+mod runs;
+mod support;
