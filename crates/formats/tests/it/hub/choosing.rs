@@ -1,4 +1,8 @@
+<<<<<<< ours
 use chaski_formats::{Mix, ModelFiles, Need, locate_with};
+=======
+use chaski_formats::{ModelFiles, Need, WeightType, head_beside, locate_with};
+>>>>>>> theirs
 use serde_json::json;
 
 use super::mock::Hub;
@@ -43,6 +47,17 @@ fn a_quant_matches_exactly_in_any_case() {
     for quant in [":F16", ":Q4", ":K_M", ":../../x"] {
         assert_fails(hub.locate(quant), &["owner/model", choices]);
     }
+}
+
+#[test]
+fn a_model_brings_the_prediction_head_that_is_named_most_like_it() {
+    let heads = ["mtp-E2B-it-Q8_0.gguf", "mtp-e2b-it-Q4_0.gguf", "mtp-E4B-it-Q4_0.gguf"];
+    let hub = Hub::named(&[&heads[..], &["E2B-it-Q4_0.gguf", "E9B-it-Q6_K.gguf"]].concat());
+    let head = |suffix| {
+        head_beside(&hub.locate(suffix).unwrap().path).map(|path| std::fs::read_to_string(path).unwrap())
+    };
+    assert_eq!([head(":Q4_0").as_deref(), head(":Q6_K").as_deref()], [Some(heads[1]), None]);
+    assert_eq!(hub.downloads().len(), 3);
 }
 
 #[test]
