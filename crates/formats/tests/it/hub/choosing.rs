@@ -1,8 +1,4 @@
-<<<<<<< ours
-use chaski_formats::{Mix, ModelFiles, Need, locate_with};
-=======
-use chaski_formats::{ModelFiles, Need, WeightType, head_beside, locate_with};
->>>>>>> theirs
+use chaski_formats::{Mix, ModelFiles, Need, head_beside, locate_with};
 use serde_json::json;
 
 use super::mock::Hub;
