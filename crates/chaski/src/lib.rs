@@ -53,7 +53,8 @@ pub use conversion::Conversion;
 pub use device::ThreadPool;
 pub use engine::{
     Completion, DiskCache, EmbedInput, EmbedRequest, Embedding, Engine, EngineOptions, Event, Finish,
-    FinishReason, Logprobs, Pending, Prompt, Request, Stats, Stream, Timings, Token, Truncate, Usage,
+    FinishReason, LineLimits, Logprobs, Pending, Prompt, Request, Stats, Stream, Timings, Token, Truncate,
+    Usage,
 };
 pub use error::{Error, Result};
 pub use model::{Head, Model, ModelInfo, ModelOptions};

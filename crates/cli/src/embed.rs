@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use chaski::{EmbedRequest, Embedding, Pending, Pooling};
 use clap::{Args, ValueEnum};
 
@@ -96,7 +96,13 @@ pub fn for_each_result(
 }
 
 pub fn run(args: EmbedArgs) -> Result<()> {
-    let engine = args.engine.start(&args.engine.model.open(args.model.get())?)?;
+    let info = args.engine.model.open(args.model.get())?;
+    ensure!(
+        info.embeds(),
+        "{} does not give embeddings; see `chaski rerank` and `chaski run`",
+        args.model.get()
+    );
+    let engine = args.engine.start(&info)?;
     let pooling = args.pooling.map(Pooling::from);
     let submit = |texts: &[String]| {
         engine.embed(EmbedRequest {

@@ -12,7 +12,7 @@ use chaski::text::Encode;
 use chaski::{Batch, Context, Head, Output};
 use clap::Args;
 
-use crate::flags::{AdapterFlags, CacheFlags, Count, ModelFlags, ModelName};
+use crate::flags::{AdapterFlags, CacheFlags, Count, ModelFlags, ModelName, continues_text};
 use crate::input;
 use crate::terminal::{note, progress_bar};
 
@@ -47,7 +47,7 @@ pub struct PerplexityArgs {
 pub fn run(args: PerplexityArgs) -> Result<()> {
     let text = input::read(args.file.as_deref())?;
     let info = args.load.open(args.model.get())?.with_head(Head::None)?;
-    ensure!(info.generates(), "{} does not predict text, so it has no perplexity", args.model.get());
+    ensure!(continues_text(&info), "{} does not continue a text, so it has no perplexity", args.model.get());
     let length = args.load.context().unwrap_or(DEFAULT_CONTEXT.min(info.description().trained_context));
     ensure!(length >= 4, "a chunk needs at least 4 tokens, and -c is {length}");
     let adapters = args.adapters.load(&info)?;

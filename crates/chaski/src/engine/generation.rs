@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use chaski_text::{Constraint, ReasoningBudget, TextStream};
 
+use super::lines::{LineLimits, Lines};
 use super::task::{Line, Task};
 use super::{Event, Finish, FinishReason, Logprobs, Timings, Token, Usage};
 use crate::cache::{Blocks, Scope, Sequence};
@@ -20,6 +21,7 @@ pub(super) struct Rules {
     pub max_tokens: usize,
     pub reasoning_budget: Option<ReasoningBudget>,
     pub stop_tokens: Vec<u32>,
+    pub line_limits: LineLimits,
     pub visible_controls: Vec<u32>,
     pub context: usize,
     pub speculate: bool,
@@ -50,6 +52,7 @@ pub(crate) struct Generation {
     constraint: Option<Constraint>,
     reasoning_budget: Option<ReasoningBudget>,
     stream: TextStream,
+    lines: Lines,
     /// How many of the job's tokens are the prompt's.
     prompt_len: usize,
     scoring: Option<PromptScores>,
@@ -80,6 +83,7 @@ impl Generation {
             sampler,
             constraint,
             stream,
+            lines: Lines::default(),
             prompt_len,
             scoring: None,
             held_back: Vec::new(),
@@ -252,6 +256,11 @@ impl Generation {
             chunk.stop = rest.stop;
         }
         reason = chunk.stop.map(FinishReason::StopString).or(reason);
+        let began = self.first_token.unwrap_or(rules.submitted);
+        if let Some(end) = self.lines.end_in(&chunk.text, rules.line_limits, began) {
+            chunk.text.truncate(end);
+            reason = Some(FinishReason::Length);
+        }
 
         let logprobs = sample.as_ref().and_then(Logprobs::of);
         let candidates = sample.map(|sample| sample.candidates).unwrap_or_default();

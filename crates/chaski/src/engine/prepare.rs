@@ -97,6 +97,7 @@ impl Prepared {
             max_tokens: request.max_tokens.unwrap_or(usize::MAX),
             reasoning_budget: request.reasoning_budget.clone(),
             stop_tokens: request.stop_tokens.clone(),
+            line_limits: request.line_limits,
             visible_controls: request.visible_controls.clone(),
             context: self.context,
             speculate: request.speculate,

@@ -2,6 +2,7 @@
 
 use chaski_text::{Chat, Constraint, ReasoningBudget};
 
+use super::LineLimits;
 use crate::{Adapters, Sampling};
 
 /// What the model continues.
@@ -65,6 +66,8 @@ pub struct Request {
     pub stop: Vec<String>,
     /// Tokens that end a sample, besides the model's own end tokens.
     pub stop_tokens: Vec<u32>,
+    /// Ends a sample where its indentation falls, or after the line in which its time runs out.
+    pub line_limits: LineLimits,
     /// Never choose an end token.
     pub ignore_eos: bool,
     /// Report each new token's log-probability, and this many of the likeliest tokens with theirs.
@@ -113,6 +116,7 @@ impl Request {
             sampling: None,
             stop: Vec::new(),
             stop_tokens: Vec::new(),
+            line_limits: LineLimits::default(),
             ignore_eos: false,
             logprobs: None,
             prompt_logprobs: None,

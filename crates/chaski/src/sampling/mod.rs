@@ -7,6 +7,7 @@ mod dry;
 mod error;
 mod filters;
 mod guess;
+mod infill;
 mod noise;
 mod penalties;
 mod row;
@@ -32,6 +33,10 @@ pub trait Vocabulary: Send + Sync {
     fn size(&self) -> usize;
     /// The bytes that a token stands for, in which [`Dry::breakers`] are looked for.
     fn bytes(&self, token: u32) -> &[u8];
+    /// The tokens that end a text, which only [`Sampling::infill`] asks for.
+    fn ends(&self) -> &[u32] {
+        &[]
+    }
 }
 
 impl Vocabulary for Tokenizer {
@@ -41,6 +46,10 @@ impl Vocabulary for Tokenizer {
 
     fn bytes(&self, token: u32) -> &[u8] {
         self.token_bytes(token)
+    }
+
+    fn ends(&self) -> &[u32] {
+        self.end_tokens()
     }
 }
 
@@ -181,7 +190,10 @@ impl Sampler {
             if row.max == f32::NEG_INFINITY {
                 return Err(SamplingError::NoToken);
             }
-            let survivors = Survivors::filter(row, &self.settings, &mut scratch.entries);
+            let mut survivors = Survivors::filter(row, &self.settings, &mut scratch.entries);
+            if self.settings.infill {
+                survivors.infill(&*self.vocabulary);
+            }
             let token = survivors.draw(Noise::new(self.seed, self.sample_index, draw.position as u64));
             let candidates = survivors.candidates(self.settings.candidates);
             let sample = Sample::describe(&raw, token, self.settings.logprobs, &mut scratch.entries);

@@ -36,6 +36,9 @@ pub struct Sampling {
     pub top_p: f32,
     /// Keeps the tokens that are at least this share as likely as the best. 0 is off.
     pub min_p: f32,
+    /// For completing code: keeps only the likely texts, and ends the sample if there is none or an
+    /// end is plausible.
+    pub infill: bool,
     /// Divides the logits. 0 takes the best token.
     pub temperature: f32,
     /// Applies the temperature before the filters, as transformers, TGI and OpenAI do.
@@ -101,6 +104,7 @@ impl Sampling {
             typical_p: 1.0,
             top_p: 1.0,
             min_p: 0.0,
+            infill: false,
             temperature: 1.0,
             temperature_first: false,
             seed: None,

@@ -3,7 +3,7 @@
 use super::filters::{Shortlist, min_p_floor};
 use super::noise::Noise;
 use super::row::{BLOCK, Entry, Row};
-use super::{Candidate, Sampling};
+use super::{Candidate, Sampling, Vocabulary};
 
 pub(super) struct Survivors<'a> {
     row: Row<'a>,
@@ -96,18 +96,27 @@ impl<'a> Survivors<'a> {
         logit == self.row.max || unlisted.nucleus_mass.is_none_or(fits)
     }
 
-    /// The best `count` survivors, with the probabilities of the draw.
-    pub fn candidates(mut self, count: usize) -> Vec<Candidate> {
-        if count == 0 {
-            return Vec::new();
-        }
-        if let Some(unlisted) = self.unlisted {
+    fn make_list(&mut self) {
+        if let Some(unlisted) = self.unlisted.take() {
             self.list.entries.clear();
             self.list.entries.extend(self.row.entries_above(unlisted.floor));
             self.list.entries.sort_unstable_by(Entry::rank);
             let kept = self.list.entries.partition_point(|entry| self.is_in_nucleus(unlisted, entry.logit));
             self.list.entries.truncate(kept);
         }
+    }
+
+    pub fn infill(&mut self, vocabulary: &dyn Vocabulary) {
+        self.make_list();
+        self.list.infill(&self.row, vocabulary);
+    }
+
+    /// The best `count` survivors, with the probabilities of the draw.
+    pub fn candidates(mut self, count: usize) -> Vec<Candidate> {
+        if count == 0 {
+            return Vec::new();
+        }
+        self.make_list();
         self.list.scale = self.coldness;
         let best = self.list.entries[0];
         let best_logprob = self.list.probabilities()(&best).ln() as f32;

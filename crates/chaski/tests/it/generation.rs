@@ -1,9 +1,11 @@
 //! What a request writes, and how it ends.
 
+use std::time::Duration;
+
 use chaski::text::Encode;
 use chaski::{
-    Chat, Completion, Constraint, Error, Event, FinishReason, Grammar, Message, Model, Request, Sampling,
-    Truncate,
+    Chat, Completion, Constraint, Error, Event, FinishReason, Grammar, LineLimits, Message, Model, Request,
+    Sampling, Truncate,
 };
 
 use crate::support::{KINDS, alone, engine, expected, ids, parse, request, scripted, tokens, twin};
@@ -84,6 +86,23 @@ fn a_stop_string_is_cut_and_a_near_miss_is_not() {
     let marks: Vec<_> = whole.tokens.iter().map(|token| (token.count, token.last)).collect();
     assert!(marks.iter().copied().eq((1..=marks.len()).map(|count| (count, count == marks.len()))));
     assert_eq!(whole.finish.usage.generated_tokens, encode(&model, "red green blue").len() + 1);
+}
+
+#[test]
+fn a_sample_ends_where_its_indentation_falls_or_with_a_line_once_time_is_up() {
+    let (model, code) = (twin("llama"), "a\n\t b c\n é\n  d");
+    let cases = [
+        (0, None, code),
+        (1, Some(Duration::MAX), code),
+        (2, None, "a\n\t b c\n "),
+        (3, None, "a\n\t "),
+        (0, Some(Duration::ZERO), "a\n"),
+    ];
+    for (indent, time, expected) in cases {
+        let written = writing(&model, code, |request| request.line_limits = LineLimits { indent, time });
+        let reason = if expected == code { FinishReason::End } else { FinishReason::Length };
+        assert_eq!((&*written.text, written.finish.reason), (expected, reason));
+    }
 }
 
 #[test]

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use self::case::{Case, Kind};
 use self::cost::Cost;
-use crate::flags::{AdapterFlags, CacheFlags, ModelFlags, ModelName};
+use crate::flags::{AdapterFlags, CacheFlags, ModelFlags, ModelName, continues_text};
 
 /// Bounds each count, so that their products cannot overflow.
 const MOST: i64 = 1 << 20;
@@ -102,7 +102,11 @@ struct Measurement {
 
 pub fn run(args: BenchArgs) -> Result<()> {
     let info = args.load.open(args.model.get())?.with_head(Head::None)?;
-    ensure!(info.generates(), "{} does not generate text, which is what bench measures", args.model.get());
+    ensure!(
+        continues_text(&info),
+        "{} does not continue a text, which is what bench measures",
+        args.model.get()
+    );
     let cases = args.cases(info.description().trained_context);
     let most = |size: fn(&Case) -> usize| cases.iter().map(size).max().unwrap_or(0);
     ensure!(!cases.is_empty(), "-p 0 and -n 0 leave nothing to measure");

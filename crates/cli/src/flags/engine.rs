@@ -119,7 +119,8 @@ impl EngineFlags {
     pub fn start(&self, info: &ModelInfo) -> Result<Engine> {
         let mut info = if self.no_speculation { info.with_head(Head::None)? } else { info.clone() };
         let mut draft_model = None;
-        if let Some(draft) = &self.draft {
+        // One server may also hold embedders, which have nothing to guess.
+        if let Some(draft) = self.draft.as_ref().filter(|_| info.generates()) {
             let draft = formats::locate(draft, &mut Downloads::default())?;
             match Head::alone_at(&draft.path) {
                 Some(head) => info = info.with_head(head)?,

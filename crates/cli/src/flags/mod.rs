@@ -10,7 +10,7 @@ use std::num::NonZero;
 
 pub use self::adapters::{AdapterFlags, LoraFlags, ScaledPath};
 pub use self::engine::{CacheFlags, EngineFlags};
-pub use self::model::{ModelFlags, ModelName};
+pub use self::model::{ModelFlags, ModelName, continues_text};
 pub use self::sampling::SamplingFlags;
 pub use self::spelling::respell;
 

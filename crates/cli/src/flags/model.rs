@@ -2,14 +2,18 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use chaski::formats::{self, Located, Mix};
-use chaski::{ModelInfo, ModelOptions};
+use chaski::{Kind, ModelInfo, ModelOptions};
 use clap::Args;
 
 use super::Count;
 use crate::input;
 use crate::terminal::Downloads;
+
+const CHATML: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n\
+    {{ message.content }}<|im_end|>\n{% endfor %}\
+    {% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
 
 /// MODEL, given first or with `-m`.
 #[derive(Args, Clone, Debug)]
@@ -58,7 +62,7 @@ pub struct ModelFlags {
     #[arg(long)]
     pub copy_per_node: bool,
 
-    /// A Jinja chat template to use instead of the model's
+    /// A Jinja chat template to use instead of the model's, or "chatml"
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub chat_template: Option<String>,
 
@@ -88,6 +92,22 @@ impl ModelFlags {
         self.ctx_size.and_then(Count::above_zero)
     }
 
+    /// A name or a path is valid Jinja too, and would be every chat's whole prompt.
+    fn template_source(&self) -> Result<Option<String>> {
+        let source = match (&self.chat_template_file, self.chat_template.as_deref()) {
+            (Some(file), _) => input::read(Some(file))?,
+            (None, Some("chatml")) => CHATML.to_owned(),
+            (None, Some(source)) => source.to_owned(),
+            (None, None) => return Ok(None),
+        };
+        ensure!(
+            source.contains("{{") || source.contains("{%"),
+            "the chat template holds no Jinja: give --chat-template its source or \"chatml\", \
+             or --chat-template-file its path"
+        );
+        Ok(Some(source))
+    }
+
     /// Finds MODEL, downloading it if need be, and reads all but its weights.
     pub fn open(&self, model: &str) -> Result<ModelInfo> {
         self.open_located(&formats::locate(model, &mut Downloads::default())?)
@@ -97,7 +117,6 @@ impl ModelFlags {
         if self.gpu_layers.as_ref().is_some_and(|layers| layers != "0") {
             tracing::warn!("-ngl has no effect: this build runs every layer on the CPU");
         }
-        let from_file = self.chat_template_file.as_deref().map(|file| input::read(Some(file))).transpose()?;
         let options = ModelOptions {
             mmap: !self.no_mmap,
             mlock: self.mlock,
@@ -105,9 +124,14 @@ impl ModelFlags {
             quantize: self.quant.or(located.quantize),
             context: self.context(),
             threads: self.threads(),
-            chat_template: from_file.or_else(|| self.chat_template.clone()),
+            chat_template: self.template_source()?,
             ..ModelOptions::default()
         };
         Ok(ModelInfo::open_with(&located.path, &options)?)
     }
+}
+
+/// Whether it generates without an encoder's input, unlike T5.
+pub fn continues_text(info: &ModelInfo) -> bool {
+    info.generates() && info.description().kind == Kind::Decoder
 }

@@ -180,9 +180,9 @@ impl ConstraintFlags {
             )));
         }
         if let Some(grammar) = either(&self.grammar, &self.grammar_file)? {
-            let defines_root =
-                |line: &str| line.split_once("::=").is_some_and(|(name, _)| name.trim() == "root");
-            return Ok(Some(if grammar.lines().any(defines_root) {
+            let is_name = |name: &str| name.trim().chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
+            let is_gbnf_rule = |line: &str| line.split_once("::=").is_some_and(|(name, _)| is_name(name));
+            return Ok(Some(if grammar.lines().any(is_gbnf_rule) {
                 Grammar::Gbnf(grammar)
             } else {
                 Grammar::Lark(grammar)

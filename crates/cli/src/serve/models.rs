@@ -76,9 +76,9 @@ impl ModelList {
             sources.push(source(name, model, &loras, flags, is_alone)?);
         }
         if let Some(folder) = &self.models {
-            for path in models_in(folder, 1)? {
+            for (name, path) in named_apart(folder, models_in(folder, 1)?) {
                 let model = path.to_string_lossy();
-                match source(default_name(&model), &model, &[], flags, false) {
+                match source(name, &model, &[], flags, false) {
                     Ok(source) => sources.push(source),
                     // Such folders also hold projectors, adapters and half-finished downloads.
                     Err(error) => tracing::warn!("not serving {model}: {error:#}"),
@@ -123,6 +123,18 @@ fn default_name(model: &str) -> String {
     stem.split('.').filter(|part| !part.is_empty()).collect::<Vec<_>>().join(".")
 }
 
+/// Models of one name, as every `model.gguf` is, are told apart by their folders.
+fn named_apart(root: &Path, paths: Vec<PathBuf>) -> Vec<(String, PathBuf)> {
+    let name_of = |path: &Path| default_name(&path.to_string_lossy());
+    let names: Vec<_> = paths.iter().map(|path| name_of(path)).collect();
+    let is_shared = |name: &str| names.iter().filter(|other| other.eq_ignore_ascii_case(name)).count() > 1;
+    let apart = |(name, path): (&String, PathBuf)| {
+        let folder = path.parent().filter(|&folder| path != root && folder != root && is_shared(name));
+        (folder.map_or_else(|| name.clone(), |folder| format!("{}/{name}", name_of(folder))), path)
+    };
+    names.iter().zip(paths).map(apart).collect()
+}
+
 /// GGUF files (of a split one, the first shard) and Hugging Face folders, by name.
 fn models_in(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
     let list = || fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>();
@@ -152,4 +164,22 @@ fn models_in(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
         }
     }
     Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn models_of_one_name_get_their_folders_names() {
+        let root = tempfile::tempdir().unwrap();
+        for file in ["a/model.gguf", "b/Model.gguf", "b/other.gguf", "model.gguf"] {
+            let path = root.path().join(file);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, "").unwrap();
+        }
+        let found = named_apart(root.path(), models_in(root.path(), 1).unwrap());
+        let names: Vec<_> = found.iter().map(|(name, _)| name).collect();
+        assert_eq!(names, ["a/model", "b/Model", "other", "model"]);
+    }
 }

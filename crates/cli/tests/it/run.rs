@@ -132,6 +132,27 @@ fn mistakes_are_named() {
     greedy(&[]).refuses("\n", &["the prompt is empty"]);
     greedy(&["Go"]).env("CHASKI_ISA", "z80").refuses("", &["z80", "portable"]);
     chaski(&["run", &twin("bert"), "Go"]).refuses("", &["does not generate text"]);
+    greedy(&["Go", "--grammar", "main ::= \"a\""]).refuses("", &["root"]);
+    chaski(&["embed", &twin("bert-reranker")]).refuses("Go", &["does not give embeddings"]);
+    for command in ["perplexity", "bench"] {
+        chaski(&[command, &twin("t5")]).refuses("Go", &["does not continue a text"]);
+    }
+}
+
+#[test]
+fn a_template_is_jinja_or_chatml() {
+    let by_hand = "<|im_start|>user\nGo<|im_end|>\n<|im_start|>assistant\n";
+    let [named, raw] = [&["--chat-template", "chatml", "-p", "Go"][..], &["--raw", "-p", by_hand]];
+    assert_eq!(greedy(named).prints(""), greedy(raw).prints(""));
+    for no_template in ["llama3", "template.jinja", ""] {
+        greedy(&["Go", "--chat-template", no_template]).refuses("", &["holds no Jinja"]);
+    }
+}
+
+#[test]
+fn a_draft_model_is_passed_over_by_an_embedder() {
+    let embed = |flags: &[&str]| chaski(&["embed", &twin("bert")]).args(flags).prints("Go");
+    assert_eq!(embed(&["--draft", &twin("llama")]), embed(&[]));
 }
 
 #[test]

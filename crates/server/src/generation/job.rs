@@ -114,6 +114,7 @@ impl Job {
             request.stop = stops.clone();
             request.stop_tokens.extend(self.options.stop_token_ids.iter().flatten());
             request.ignore_eos = self.options.ignore_eos.unwrap_or(false);
+            request.line_limits = self.options.line_limits();
             request.logprobs = self.logprobs;
             request.prompt_logprobs = self.prompt_logprobs;
             request.truncate = self.truncate;

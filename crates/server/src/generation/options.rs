@@ -1,9 +1,10 @@
 //! The sampling fields, under llama-server's names. OpenAI's and Ollama's are among them.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use chaski::text::{Encode, Tokenizer};
-use chaski::{Grammar, Sampling};
+use chaski::{Grammar, LineLimits, Sampling};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Number, Value};
@@ -11,7 +12,7 @@ use serde_json::{Number, Value};
 use crate::error::{ApiError, Result};
 use crate::limits;
 use crate::models::LoraScale;
-use crate::protocols::{TextOr, refuse};
+use crate::protocols::{TextOr, limit, refuse, whole};
 
 /// How tokens are chosen, and when to stop.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -19,6 +20,7 @@ use crate::protocols::{TextOr, refuse};
 pub struct Options {
     pub temperature: Option<f32>,
     /// 0 or less is off.
+    #[serde(default, deserialize_with = "whole")]
     pub top_k: Option<i64>,
     pub top_p: Option<f32>,
     pub min_p: Option<f32>,
@@ -28,25 +30,37 @@ pub struct Options {
     /// The same as `repeat_penalty`.
     pub repetition_penalty: Option<f32>,
     /// How many tokens the penalties look back; -1 is all.
+    #[serde(default, deserialize_with = "whole")]
     pub repeat_last_n: Option<i64>,
     /// The same as `repeat_last_n`.
+    #[serde(default, deserialize_with = "whole")]
     pub penalty_last_n: Option<i64>,
     pub presence_penalty: Option<f32>,
     pub frequency_penalty: Option<f32>,
     pub dry_multiplier: Option<f32>,
     pub dry_base: Option<f32>,
+    #[serde(default, deserialize_with = "whole")]
     pub dry_allowed_length: Option<usize>,
+    #[serde(default, deserialize_with = "whole")]
     pub dry_penalty_last_n: Option<i64>,
     pub dry_sequence_breakers: Option<Vec<String>>,
     /// The stages to run. The filters must be in their usual order.
     pub samplers: Option<TextOr<Vec<String>>>,
     /// Any 64-bit integer; -1 picks one.
+    #[serde(default, deserialize_with = "whole")]
     pub seed: Option<Number>,
     pub logit_bias: Option<Biases>,
     pub stop: Option<TextOr<Vec<String>>>,
     pub stop_token_ids: Option<Vec<u32>>,
     pub ignore_eos: Option<bool>,
+    /// Ends the reply before a line that is indented less than this.
+    #[serde(default, deserialize_with = "whole")]
+    pub n_indent: Option<i64>,
+    /// Ends the reply with the line that is being written after this long; 0 or less is no limit.
+    #[serde(default, deserialize_with = "whole")]
+    pub t_max_predict_ms: Option<i64>,
     /// Reports each token's log-probability, with this many alternatives.
+    #[serde(default, deserialize_with = "whole")]
     pub n_probs: Option<usize>,
     /// Ends a chat's reasoning after this many tokens; -1 is no limit.
     pub reasoning_budget_tokens: Option<i64>,
@@ -78,10 +92,6 @@ pub struct Options {
     pub min_keep: Option<f32>,
     #[schemars(skip)]
     pub min_tokens: Option<f32>,
-    #[schemars(skip)]
-    pub n_indent: Option<f32>,
-    #[schemars(skip)]
-    pub t_max_predict_ms: Option<f32>,
     #[schemars(skip)]
     pub grammar_lazy: Option<bool>,
     #[schemars(skip)]
@@ -115,8 +125,6 @@ impl Options {
             ("adaptive_target", self.adaptive_target.is_some_and(|target| target >= 0.0)),
             ("min_keep", above(self.min_keep, 1.0)),
             ("min_tokens", above(self.min_tokens, 0.0)),
-            ("n_indent", above(self.n_indent, 0.0)),
-            ("t_max_predict_ms", above(self.t_max_predict_ms, 0.0)),
             ("grammar_lazy", self.grammar_lazy == Some(true)),
             ("post_sampling_probs", self.post_sampling_probs == Some(true)),
             ("preserved_tokens", self.preserved_tokens.as_ref().is_some_and(|tokens| !tokens.is_empty())),
@@ -138,6 +146,14 @@ impl Options {
         let longest = stops.iter().map(String::len).max().unwrap_or(0);
         limits::check("a stop string's length in bytes", longest, limits::STOP_BYTES)?;
         Ok(stops)
+    }
+
+    pub fn line_limits(&self) -> LineLimits {
+        let time = limit(self.t_max_predict_ms).filter(|&time| time > 0);
+        LineLimits {
+            indent: limit(self.n_indent).unwrap_or(0),
+            time: time.map(|time| Duration::from_millis(time as u64)),
+        }
     }
 
     /// The one constraint among these fields and the protocol's own `format`.
@@ -208,7 +224,7 @@ fn seed(number: &Number) -> Result<Option<u64>> {
 /// Turns off the stages that `names` leaves out, and refuses an order that the sampler does not have.
 fn keep_stages(sampling: &mut Sampling, names: &[&str]) -> Result<()> {
     type TurnOff = fn(&mut Sampling);
-    const STAGES: [(&str, TurnOff); 7] = [
+    const STAGES: [(&str, TurnOff); 8] = [
         ("penalties", |to| {
             (to.repetition_penalty, to.presence_penalty, to.frequency_penalty) = (1.0, 0.0, 0.0)
         }),
@@ -218,6 +234,7 @@ fn keep_stages(sampling: &mut Sampling, names: &[&str]) -> Result<()> {
         ("typ_p", |to| to.typical_p = 1.0),
         ("top_p", |to| to.top_p = 1.0),
         ("min_p", |to| to.min_p = 0.0),
+        ("infill", |to| to.infill = false),
     ];
     const FIRST_FILTER: usize = 2;
     let (mut order, mut before_temperature) = (Vec::new(), None);
@@ -238,6 +255,8 @@ fn keep_stages(sampling: &mut Sampling, names: &[&str]) -> Result<()> {
     if !order.is_sorted_by(|a, b| a < b) || splits_filters || !after.iter().all(is_filter) {
         return Err(ApiError::unsupported(format!("samplers: the order {names:?}")));
     }
+    // Unlike the other stages, it has no setting but its place in the list.
+    sampling.infill = true;
     sampling.temperature_first = !after.is_empty();
     if before_temperature.is_none() {
         sampling.temperature = 1.0;

@@ -11,7 +11,7 @@ mod status;
 mod tgi;
 
 pub use self::responses::ResponseStore;
-pub use self::shapes::{TextOr, limit, refuse};
+pub use self::shapes::{TextOr, limit, refuse, whole};
 use crate::http::Routes;
 
 pub fn register(routes: &mut Routes) {

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-use serde_json::{Value, json};
+use serde_json::{Number, Value, json};
 
 use crate::error::{ApiError, Result};
 use crate::generation::Part;
@@ -31,6 +31,52 @@ pub fn required<T>(field: Option<T>, name: &str) -> Result<T> {
 /// A count for which a negative number means no limit.
 pub fn limit(count: Option<i64>) -> Option<usize> {
     count?.try_into().ok()
+}
+
+/// Reads an integer, also when it is written as `40.0`, which Ollama and llama-server take.
+pub fn whole<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    let number = Option::<Number>::deserialize(deserializer)?;
+    let read = |number: Number| match number.as_f64().filter(|_| number.is_f64()) {
+        Some(float) if float.fract() == 0.0 && float.abs() < i64::MAX as f64 => {
+            T::deserialize(Value::from(float as i64))
+        }
+        _ => T::deserialize(Value::Number(number)),
+    };
+    number.map(read).transpose().map_err(de::Error::custom)
+}
+
+/// How many replies, and how long, under each name that OpenAI and llama-server have for that.
+#[derive(Deserialize, JsonSchema)]
+pub struct Amounts {
+    /// Replies to each prompt.
+    #[serde(default, deserialize_with = "whole")]
+    n: Option<usize>,
+    /// The same as `n`.
+    #[serde(default, deserialize_with = "whole")]
+    n_cmpl: Option<usize>,
+    /// The most tokens in a reply; -1 is no limit.
+    #[serde(default, deserialize_with = "whole")]
+    max_tokens: Option<i64>,
+    /// The same as `max_tokens`.
+    #[serde(default, deserialize_with = "whole")]
+    max_completion_tokens: Option<i64>,
+    /// The same as `max_tokens`.
+    #[serde(default, deserialize_with = "whole")]
+    n_predict: Option<i64>,
+}
+
+impl Amounts {
+    pub fn samples(&self) -> usize {
+        self.n.or(self.n_cmpl).unwrap_or(1)
+    }
+
+    /// OpenAI's newer name replaces its older one, and llama-server's counts as well.
+    pub fn max_tokens(&self, usual: Option<usize>) -> Option<usize> {
+        match [self.max_completion_tokens.or(self.max_tokens), self.n_predict] {
+            [None, None] => usual,
+            given => given.into_iter().filter_map(limit).min(),
+        }
+    }
 }
 
 /// The defaults of OpenAI, Anthropic and TGI: the model's own distribution, with the temperature
@@ -240,8 +286,11 @@ impl ResponseFormat {
     pub fn grammar(format: Option<Self>) -> Result<Option<chaski::Grammar>> {
         use chaski::Grammar::{Json, JsonSchema};
         let Some(Self { r#type, schema, json_schema }) = format else { return Ok(None) };
-        let nested = json_schema.and_then(|mut wrapper| wrapper.get_mut("schema").map(Value::take));
-        let schema = schema.or(nested).filter(|schema| !schema.is_null());
+        let unwrap = |mut wrapper: Value| {
+            let inner = wrapper.get_mut("schema").map(Value::take).filter(|schema| !schema.is_null());
+            required(inner, "json_schema.schema")
+        };
+        let schema = schema.map(Ok).or(json_schema.map(unwrap)).transpose()?;
         match r#type.as_deref() {
             None => Ok(schema.map(JsonSchema)),
             Some("text") => Ok(None),

@@ -45,6 +45,10 @@ fn the_operators_defaults_yield_to_the_request() {
         (sampling.temperature, sampling.top_k, server.script.last_request().max_tokens),
         (0.25, 3, Some(9))
     );
+    server.post("/v1/completions", json!({"prompt": "hi"})).ok();
+    assert_eq!(server.script.last_request().max_tokens, Some(9));
+    server.post("/generate", json!({"inputs": "hi"})).ok();
+    assert_eq!(server.script.last_sampling().temperature, 0.25);
 }
 
 #[test]
@@ -95,6 +99,44 @@ fn sampling_fields_reach_the_engine_on_every_route() {
 }
 
 #[test]
+fn each_name_for_an_amount_counts_on_openais_routes_and_llama_servers() {
+    let server = Served::saying("");
+    for path in [CHAT, "/v1/completions", "/completion"] {
+        for (length, count) in [("max_tokens", "n"), ("max_completion_tokens", "n"), ("n_predict", "n_cmpl")]
+        {
+            server.post(path, with(chat("hi"), json!({"prompt": "hi", length: 7, count: 2}))).ok();
+            let request = server.script.last_request();
+            assert_eq!((request.max_tokens, request.samples), (Some(7), 2), "{path} {length}");
+        }
+    }
+    server.post("/completion", json!({"prompt": "hi", "logprobs": 3})).ok();
+    assert_eq!(server.script.last_request().logprobs, Some(3));
+    server.script.say("{}");
+    server.post("/completion", json!({"prompt": "hi", "response_format": {"type": "json_object"}})).ok();
+    assert!(server.script.last_request().constraint.is_some());
+}
+
+#[test]
+fn a_whole_number_may_be_written_as_a_float() {
+    let server = Served::saying("");
+    let options = json!({"num_predict": 5.0, "top_k": 7.0, "seed": 3.0, "repeat_last_n": -1.0});
+    server.post("/api/chat", with(chat("hi"), json!({"stream": false, "options": options}))).ok();
+    let got = server.script.last_sampling();
+    assert_eq!((got.top_k, got.seed, got.penalty_last_n), (7, Some(3), usize::MAX));
+    assert_eq!(server.script.last_request().max_tokens, Some(5));
+    assert!(server.post(CHAT, with(chat("hi"), json!({"top_k": 7.5}))).error(400).contains("top_k"));
+}
+
+#[test]
+fn any_filter_makes_tgi_draw() {
+    let server = Served::saying("");
+    for filter in ["top_k", "top_p", "min_p", "typical_p", "tfs_z"] {
+        server.post("/generate", json!({"inputs": "hi", "parameters": {filter: 1}})).ok();
+        assert_eq!(server.script.last_sampling().temperature, 1.0, "{filter}");
+    }
+}
+
+#[test]
 fn a_seed_of_minus_one_picks_a_new_one_each_time() {
     let server = Served::saying("");
     let seed = || {
@@ -131,7 +173,12 @@ fn a_list_of_samplers_is_followed_or_refused() {
     send(json!("temperature;min_p")).ok();
     let got = server.script.last_sampling();
     assert_eq!((got.temperature_first, got.top_k, got.top_p, got.min_p), (true, 0, 1.0, 0.05));
-    for bad in [json!(["top_p", "top_k"]), json!(["top_k", "temperature", "top_p"]), json!(["infill"])] {
+    for bad in [
+        json!(["top_p", "top_k"]),
+        json!(["top_k", "temperature", "top_p"]),
+        json!(["infill", "top_k"]),
+        json!(["novel"]),
+    ] {
         assert!(send(bad).error(400).contains("samplers"));
     }
 }
@@ -161,6 +208,8 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         (CHAT, json!({"xtc_probability": 0.5}), "xtc_probability"),
         (CHAT, json!({"modalities": ["audio"]}), "modality"),
         (CHAT, json!({"functions": [{"name": "f"}]}), "functions"),
+        (CHAT, json!({"messages": [{"role": "assistant", "function_call": {"name": "f"}}]}), "function_call"),
+        ("/completion", json!({"image_data": [{"id": 1, "data": "AA=="}]}), "image_data"),
         (CHAT, json!({"web_search_options": {}}), "web_search_options"),
         (CHAT, json!({"messages": [{"role": "user", "content": [image]}]}), "image_url"),
         (CHAT, json!({"tools": [{"type": "custom"}]}), "custom"),
@@ -204,10 +253,15 @@ fn a_bad_value_is_refused_with_its_field() {
         (json!({"messages": [{"role": "chief"}]}), "messages[0].role"),
         (json!({"messages": [{"role": "user", "content": [{"text": 1}]}]}), "messages[0].content[0].text"),
         (json!({"tools": [7]}), "tools[0]"),
+        (json!({"response_format": {"json_schema": {"type": "integer"}}}), "json_schema.schema"),
+        (json!({"response_format": {"type": "json_object", "json_schema": {}}}), "json_schema.schema"),
     ];
     for (fields, name) in cases {
         let message = server.post(CHAT, with(chat("hi"), fields)).error(400);
         assert!(message.contains(name), "{message}");
+    }
+    for name in ["text", "reasoning"] {
+        assert!(server.post("/v1/responses", json!({"input": "hi", name: "high"})).error(400).contains(name));
     }
     for body in ["", "{", "{\"messages\": []} x", &format!("{{\"tools\": {}", "[".repeat(100_000))] {
         server.send("POST", CHAT, &[], body.as_bytes()).error(400);

@@ -1,5 +1,8 @@
 //! llama-server's own routes.
 
+use std::time::Duration;
+
+use chaski::LineLimits;
 use serde_json::json;
 
 use crate::client::{Served, chat, joined};
@@ -47,6 +50,21 @@ fn infill_shows_other_files_first_and_stops_at_the_next() {
         <|fim_prefix|>p<|fim_suffix|>s<|fim_middle|>m";
     assert_eq!(server.script.last_ids(), ids(expected));
     assert_eq!(server.script.last_request().stop_tokens, ids("<|repo_name|><|file_sep|>"));
+}
+
+#[test]
+fn the_fields_of_llama_cpps_editor_plug_ins_are_honoured() {
+    let server = Served::saying("");
+    let body = json!({
+        "input_prefix": "p", "input_suffix": "s", "input_extra": [], "prompt": "", "n_predict": 128,
+        "n_indent": 4, "top_k": 40, "top_p": 0.99, "samplers": ["top_k", "top_p", "infill"],
+        "stream": false, "cache_prompt": true, "t_max_prompt_ms": 500, "t_max_predict_ms": 250,
+    });
+    server.post("/infill", body).ok();
+    let limits = LineLimits { indent: 4, time: Some(Duration::from_millis(250)) };
+    assert_eq!(server.script.last_request().line_limits, limits);
+    let sampling = server.script.last_sampling();
+    assert_eq!((sampling.infill, sampling.top_k, sampling.min_p, sampling.temperature), (true, 40, 0.0, 1.0));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The sampler against plain definitions of each stage, and against the statistics of its draws.
 
 mod draws;
+mod infill;
 mod naive;
 mod stages;
 

@@ -14,7 +14,7 @@ use crate::generation::{
 use crate::http::{Answer, Encoder, Frames, named_errors, respond};
 use crate::limits;
 use crate::protocols::reports::{Logprob, Timings};
-use crate::protocols::shapes::{Prompts, limit};
+use crate::protocols::shapes::{Amounts, Prompts, ResponseFormat, is_set, refuse};
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct LlamaRequest {
@@ -38,13 +38,13 @@ pub(super) struct InfillRequest {
 #[derive(Deserialize, JsonSchema)]
 struct Common {
     model: Option<String>,
-    /// The most tokens to write; -1 is no limit.
-    n_predict: Option<i64>,
-    /// The same as `n_predict`.
-    max_tokens: Option<i64>,
-    /// Replies to each prompt.
-    #[serde(alias = "n")]
-    n_cmpl: Option<usize>,
+    #[serde(flatten, deserialize_with = "named_errors")]
+    amounts: Amounts,
+    /// The same as `n_probs`.
+    logprobs: Option<usize>,
+    response_format: Option<ResponseFormat>,
+    #[schemars(skip)]
+    image_data: Option<Value>,
     return_tokens: Option<bool>,
     /// Keeps only these fields of the reply. `a/b` is the field `b` of `a`.
     response_fields: Option<Vec<String>>,
@@ -69,13 +69,16 @@ pub(super) async fn infill(call: Call, request: InfillRequest) -> Result<Answer<
 
 impl Common {
     async fn run(mut self, call: Call, inputs: Vec<Input>) -> Result<Answer<LlamaReplies>> {
+        refuse([("image_data", is_set(&self.image_data))])?;
+        self.options.n_probs = self.options.n_probs.or(self.logprobs);
         let fields = self.response_fields.unwrap_or_default();
         limits::check("the number of response_fields", fields.len(), limits::RESPONSE_FIELDS)?;
         // Clients that keep llama.cpp's random seed of -1 in 32 bits send it like this.
         self.options.seed.take_if(|seed| seed.as_u64() == Some(u32::MAX.into()));
         let job = Job {
-            samples: self.n_cmpl.unwrap_or(1),
-            max_tokens: limit(self.n_predict.or(self.max_tokens)),
+            samples: self.amounts.samples(),
+            max_tokens: self.amounts.max_tokens(None),
+            format: ResponseFormat::grammar(self.response_format)?,
             ..Job::new(self.model, inputs, Sampling::default(), self.options)
         };
         let encoder = LlamaEncoder { return_tokens: self.return_tokens == Some(true), fields };

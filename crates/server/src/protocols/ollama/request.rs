@@ -12,7 +12,7 @@ use crate::error::{ApiError, Result};
 use crate::generation::{ChatInput, Infill, Input, Job, Options};
 use crate::http::{Answer, named_errors, respond};
 use crate::models::Need;
-use crate::protocols::shapes::{call_arguments, checked_tools, is_set, limit, refuse};
+use crate::protocols::shapes::{call_arguments, checked_tools, is_set, limit, refuse, whole};
 
 #[derive(Deserialize, JsonSchema)]
 #[schemars(rename = "OllamaChatRequest")]
@@ -67,8 +67,10 @@ enum Think {
 
 #[derive(Default, Deserialize, JsonSchema)]
 struct OllamaOptions {
+    #[serde(default, deserialize_with = "whole")]
     num_predict: Option<i64>,
     /// How many of the prompt's first tokens a cut keeps.
+    #[serde(default, deserialize_with = "whole")]
     num_keep: Option<i64>,
     #[serde(flatten, deserialize_with = "named_errors")]
     sampling: Options,

@@ -17,7 +17,7 @@ use crate::protocols::reports::{character_spans, finite};
 use crate::protocols::shapes::{Prompts, refuse};
 
 const KIND: Kind = ("cmpl", "text_completion");
-const DEFAULT_MAX_TOKENS: i64 = 16;
+const DEFAULT_MAX_TOKENS: usize = 16;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct CompletionRequest {
@@ -38,7 +38,7 @@ pub(super) async fn create(call: Call, request: CompletionRequest) -> Result<Ans
     let CompletionRequest { prompt, suffix, echo, logprobs, best_of, common } = request;
     let (echo, suffix) = (echo == Some(true), suffix.filter(|suffix| !suffix.is_empty()));
     refuse([
-        ("best_of above n", best_of.is_some_and(|count| count > common.n.unwrap_or(1))),
+        ("best_of above n", best_of.is_some_and(|count| count > common.amounts.samples())),
         ("echo with suffix", echo && suffix.is_some()),
     ])?;
     let prompts = prompt.unwrap_or(Prompts::Text(String::new())).into_parts()?;
@@ -61,7 +61,8 @@ pub(super) async fn create(call: Call, request: CompletionRequest) -> Result<Ans
         (Some(_), None) => Err(ApiError::unsupported("suffix with a prompt of token ids")),
     });
     let stream = common.streams();
-    let job = common.into_job(inputs.collect::<Result<_>>()?, Some(DEFAULT_MAX_TOKENS))?;
+    let usual_length = call.app.defaults.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS);
+    let job = common.into_job(inputs.collect::<Result<_>>()?, Some(usual_length))?;
     respond(call, Job { logprobs, prompt_logprobs: logprobs.filter(|_| echo), ..job }, stream, encoder).await
 }
 

@@ -44,6 +44,8 @@ struct ChatMessage {
     reasoning: Option<String>,
     tool_calls: Option<Vec<EarlierCall>>,
     tool_call_id: Option<String>,
+    #[schemars(skip)]
+    function_call: Option<Value>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -61,6 +63,7 @@ struct EarlierFunction {
 
 impl ChatMessage {
     fn into_message(self) -> Result<Message> {
+        refuse([("function_call (the old form of tool_calls)", is_set(&self.function_call))])?;
         let calls = self.tool_calls.into_iter().flatten().map(|EarlierCall { id, function }| ToolCall {
             id: id.unwrap_or_default(),
             name: function.name,

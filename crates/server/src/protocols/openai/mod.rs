@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::conversation::Conversation;
 use super::reports::Timings;
-use super::shapes::{ResponseFormat, hosted_sampling, limit};
+use super::shapes::{Amounts, ResponseFormat, hosted_sampling, limit};
 use crate::app::VERSION;
 use crate::error::Result;
 use crate::generation::{Choice, Ending, Generation, Input, Job, Options};
@@ -33,13 +33,8 @@ pub fn register(routes: &mut Routes) {
 #[derive(Deserialize, JsonSchema)]
 struct Common {
     model: Option<String>,
-    /// Replies to each prompt.
-    n: Option<usize>,
-    max_tokens: Option<i64>,
-    /// The same as `max_tokens`.
-    max_completion_tokens: Option<i64>,
-    /// The same as `max_tokens`.
-    n_predict: Option<i64>,
+    #[serde(flatten, deserialize_with = "named_errors")]
+    amounts: Amounts,
     response_format: Option<ResponseFormat>,
     /// Keeps only this many of the prompt's last tokens; -1 keeps as many as fit.
     truncate_prompt_tokens: Option<i64>,
@@ -63,12 +58,10 @@ impl Common {
         self.stream_options.as_ref().is_some_and(|options| options.include_usage == Some(true))
     }
 
-    fn into_job(self, inputs: Vec<Input>, default_max_tokens: Option<i64>) -> Result<Job> {
+    fn into_job(self, inputs: Vec<Input>, default_max_tokens: Option<usize>) -> Result<Job> {
         Ok(Job {
-            samples: self.n.unwrap_or(1),
-            max_tokens: limit(
-                self.max_completion_tokens.or(self.max_tokens).or(self.n_predict).or(default_max_tokens),
-            ),
+            samples: self.amounts.samples(),
+            max_tokens: self.amounts.max_tokens(default_max_tokens),
             format: ResponseFormat::grammar(self.response_format)?,
             truncate: self
                 .truncate_prompt_tokens

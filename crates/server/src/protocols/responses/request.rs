@@ -117,6 +117,11 @@ impl ResponseRequest {
     /// The job, the settings with their defaults filled in, and `history` with the new items.
     pub fn translate(self, mut history: Vec<Message>) -> Result<(Job, Settings, Vec<Message>)> {
         let mut settings = self.settings;
+        for (name, field) in [("text", &settings.text), ("reasoning", &settings.reasoning)] {
+            if field.as_ref().is_some_and(|value| !value.is_object()) {
+                return Err(ApiError::invalid(format!("{name} must be an object")));
+            }
+        }
         let text = settings.text.get_or_insert_with(|| json!({"format": {"type": "text"}}));
         refuse([
             ("background", self.background == Some(true)),

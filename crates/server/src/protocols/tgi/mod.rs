@@ -106,7 +106,7 @@ async fn either(call: Call, request: TgiRequest) -> Result<Answer<[TgiReply; 1]>
 }
 
 async fn generate(call: Call, request: TgiRequest, stream: bool) -> Result<Answer<TgiReply>> {
-    let mut given = request.parameters.unwrap_or_default();
+    let given = request.parameters.unwrap_or_default();
     let (samples, scores_prompt) = (given.best_of.unwrap_or(1), given.decoder_input_details == Some(true));
     refuse([
         ("max_new_tokens of 0", given.max_new_tokens == Some(0)),
@@ -115,20 +115,17 @@ async fn generate(call: Call, request: TgiRequest, stream: bool) -> Result<Answe
         ("decoder_input_details in a stream", stream && scores_prompt),
     ])?;
     given.adapter_id.iter().try_for_each(|name| call.app.catalog.check_lora(name))?;
-    let Options { temperature, top_k, top_p, typical_p, .. } = given.options;
-    let draws =
-        given.do_sample == Some(true) || top_k.is_some() || temperature.or(top_p).or(typical_p).is_some();
-    if !draws {
-        given.options.temperature = Some(0.0);
-    }
+    let Options { temperature, top_k, top_p, min_p, typical_p, tfs_z, .. } = given.options;
+    let is_shaped = top_k.is_some() || temperature.or(top_p).or(min_p).or(typical_p).or(tfs_z).is_some();
+    let draws = given.do_sample == Some(true) || is_shaped;
     let encoder = TgiEncoder {
         prefix: if given.return_full_text == Some(true) { request.inputs.clone() } else { String::new() },
         details: given.details == Some(true) || scores_prompt,
-        draws,
     };
     let repeated = encoder.prefix.len().saturating_mul(samples);
     limits::check("the full text's bytes times best_of", repeated, limits::BODY_BYTES)?;
-    let base = Sampling { penalize_prompt: true, ..hosted_sampling() };
+    let base =
+        Sampling { penalize_prompt: true, temperature: if draws { 1.0 } else { 0.0 }, ..hosted_sampling() };
     let job = Job {
         samples,
         max_tokens: given.max_new_tokens,

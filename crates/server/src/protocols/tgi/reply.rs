@@ -93,8 +93,6 @@ pub(super) struct TgiEncoder {
     /// What goes before the generated text.
     pub prefix: String,
     pub details: bool,
-    /// Whether tokens are drawn at random, so that the seed means something.
-    pub draws: bool,
 }
 
 impl TgiEncoder {
@@ -111,7 +109,7 @@ impl TgiEncoder {
                 _ => "eos_token",
             },
             generated_tokens: totals.generated,
-            seed: generation.sampling.seed.filter(|_| self.draws),
+            seed: generation.sampling.seed.filter(|_| generation.sampling.temperature > 0.0),
             input_length: totals.prompt,
             truncated_tokens: totals.cut(),
         }
