@@ -1,4 +1,4 @@
-//! The `chaski` command.
+//! The `chaski` command, as a library so that the Python package can be it too.
 
 mod bench;
 mod embed;
@@ -15,8 +15,8 @@ mod serve;
 mod terminal;
 mod tokenize;
 
+use std::ffi::OsString;
 use std::io;
-use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -60,8 +60,11 @@ enum Command {
     Bench(bench::BenchArgs),
 }
 
-fn main() -> ExitCode {
-    let cli = Cli::parse_from(flags::respell(Cli::command(), serve::as_llama_server(std::env::args_os())));
+/// Runs a command line, the program's name first, and gives the exit status.
+///
+/// It acts as the whole process: it sets the logger and signal handlers, and may exit.
+pub fn main(arguments: impl Iterator<Item = OsString>) -> u8 {
+    let cli = Cli::parse_from(flags::respell(Cli::command(), serve::as_llama_server(arguments)));
     terminal::start_logging(cli.verbose);
     let result = match cli.command {
         Command::Run(args) => run::run(args),
@@ -79,9 +82,9 @@ fn main() -> ExitCode {
     match result {
         Err(error) if !is_closed_pipe(&error) => {
             terminal::report(&error);
-            ExitCode::FAILURE
+            1
         }
-        _ => ExitCode::SUCCESS,
+        _ => 0,
     }
 }
 
