@@ -11,6 +11,7 @@ pub struct Isa {
     pub(crate) token: Token,
     /// Whether products of narrow weights are paired; see `matrix::pairing`.
     pub(crate) pairs: bool,
+    bf16: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,13 +60,19 @@ pub struct IsaError {
 impl Isa {
     /// Every one that this processor runs, the fastest first.
     pub fn available() -> Vec<Self> {
-        let plain = |name, token| Self { name, token, pairs: false };
+        let plain = |name, token| Self { name, token, pairs: false, bf16: false };
         let mut found = Vec::new();
         #[cfg(target_arch = "x86_64")]
         {
             if let Some(token) = simd::Avx512::detect().map(Token::Avx512) {
-                found = vec![plain("avx512", token), Self { name: "avx512-paired", token, pairs: true }];
-                if simd::Avx512::has_spare_adders() {
+                found.push(plain("avx512", token));
+                found.push(Self { pairs: true, ..plain("avx512-paired", token) });
+                if simd::Avx512::has_bf16() {
+                    found.push(Self { pairs: true, bf16: true, ..plain("avx512-bf16", token) });
+                }
+                // AMD's cores add on pipes that cannot multiply, and multiply bf16 twice as fast as
+                // f32. Intel's do neither.
+                if simd::Avx512::is_amd() {
                     found.reverse();
                 }
             }
@@ -95,6 +102,16 @@ impl Isa {
     /// What `CHASKI_ISA` calls it.
     pub fn name(self) -> &'static str {
         self.name
+    }
+
+    /// Whether the inputs of products with BF16 weights are rounded to that type too.
+    pub fn rounds_to_bf16(self) -> bool {
+        self.bf16
+    }
+
+    /// The same, but with every product of floats in f32.
+    pub fn in_f32(self) -> Self {
+        if self.bf16 { Self { name: "avx512-paired", bf16: false, ..self } } else { self }
     }
 
     /// 32-bit lanes in a vector.

@@ -25,6 +25,8 @@ pub struct Limits {
     pub int8_macs_per_second: f64,
     /// Multiply-adds of f32.
     pub float_macs_per_second: f64,
+    /// Multiply-adds with BF16 weights, which are of f32 unless [`Isa::rounds_to_bf16`].
+    pub bf16_macs_per_second: f64,
 }
 
 impl Limits {
@@ -32,11 +34,29 @@ impl Limits {
     pub fn measure(isa: Isa, pool: &Pool) -> Self {
         let (items, lanes) = (128 * pool.threads(), isa.lanes());
         let macs = (items * ROUNDS * CHAINS * lanes) as f64;
+        let float_rate =
+            |bf16| macs / best_seconds(pool, items, |_| with_simd!(isa, |simd| floats(simd, isa, bf16)));
+        let float_macs_per_second = float_rate(false);
         Self {
             read_bytes_per_second: read_rate(isa, pool),
             int8_macs_per_second: 4.0 * macs
                 / best_seconds(pool, items, |_| with_simd!(isa, |simd| bytes(simd))),
-            float_macs_per_second: macs / best_seconds(pool, items, |_| with_simd!(isa, |simd| floats(simd))),
+            float_macs_per_second,
+            bf16_macs_per_second: if isa.rounds_to_bf16() {
+                2.0 * float_rate(true)
+            } else {
+                float_macs_per_second
+            },
+        }
+    }
+
+    /// The higher of each rate. A machine that is shared shows its best only now and then.
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            read_bytes_per_second: self.read_bytes_per_second.max(other.read_bytes_per_second),
+            int8_macs_per_second: self.int8_macs_per_second.max(other.int8_macs_per_second),
+            float_macs_per_second: self.float_macs_per_second.max(other.float_macs_per_second),
+            bf16_macs_per_second: self.bf16_macs_per_second.max(other.bf16_macs_per_second),
         }
     }
 }
@@ -85,11 +105,17 @@ fn bytes<I: Simd>(simd: I) {
 }
 
 #[inline(always)]
-fn floats<I: Simd>(simd: I) {
+fn floats<I: Simd>(simd: I, isa: Isa, bf16: bool) {
     let (mut sums, factor) = black_box(([simd.splat(1.0); CHAINS], simd.splat(0.5)));
+    let bf16 = bf16 && isa.rounds_to_bf16();
     for _ in 0..ROUNDS {
         for sum in &mut sums {
-            *sum = simd.mul_add(*sum, factor, factor);
+            *sum = if bf16 {
+                // SAFETY: the instruction set was just asked.
+                unsafe { simd.dot_bf16(*sum, factor, factor) }
+            } else {
+                simd.mul_add(*sum, factor, factor)
+            };
         }
     }
     black_box(sums);

@@ -23,13 +23,15 @@ pub enum RowWork {
         rope: RopeId,
         buffer: BufferId,
     },
-    /// Prepares some columns of a value as an operand.
-    Prepare {
-        input: Value,
-        columns: Range<usize>,
-        layout: &'static dyn Layout,
-        operand: Operand,
-    },
+    Prepare(Prepare),
+}
+
+/// Makes some columns of a value an operand.
+pub struct Prepare {
+    pub input: Value,
+    pub columns: Range<usize>,
+    pub layout: &'static dyn Layout,
+    pub operand: Operand,
 }
 
 /// Some columns of a buffer's worth of prepared rows. It is laid out apart from the other columns.
@@ -188,7 +190,8 @@ impl Writer<'_> {
                         words,
                     };
                     let columns = piece * width / pieces..(piece + 1) * width / pieces;
-                    let work = RowWork::Prepare { input, columns, layout: layout_of(key.0), operand };
+                    let work =
+                        RowWork::Prepare(Prepare { input, columns, layout: layout_of(key.0), operand });
                     self.add_row_work(work, rows, nodes.start..nodes.start);
                     prepared.push((key, operand));
                     before += words;

@@ -17,6 +17,11 @@ pub const TILE_ROWS: usize = 6;
 /// A stored float that loads as f32.
 pub trait Element: bytemuck::Pod + Sync {
     fn load<I: Simd>(simd: I, from: &[Self]) -> I::Float;
+
+    #[inline(always)]
+    fn mul_add<I: Simd>(simd: I, left: I::Float, loaded: I::Float, sum: I::Float) -> I::Float {
+        simd.mul_add(left, loaded, sum)
+    }
 }
 
 macro_rules! element {
@@ -151,7 +156,7 @@ impl<E: Element> FloatProduct<'_, E> {
                 // SAFETY: `run` checked the last depth of the last row.
                 let factor = simd.splat(unsafe { *left.add(r * shape.left_stride + k) });
                 for v in 0..V {
-                    sums[r][v] = simd.mul_add(factor, weights[v], sums[r][v]);
+                    sums[r][v] = E::mul_add(simd, factor, weights[v], sums[r][v]);
                 }
             }
             right = right.wrapping_add(shape.depth_stride);

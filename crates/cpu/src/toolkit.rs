@@ -9,7 +9,7 @@ use chaski_formats::WeightType;
 use chaski_program::{Activation, Norm};
 
 use crate::isa::with_simd;
-use crate::matrix::{Batch, Layout, layout_of};
+use crate::matrix::{Batch, Columns, Layout, layout_of};
 use crate::memory::{Region, View, with_scratch};
 use crate::run::{Batching, kernels};
 use crate::simd::{MAX_LANES, Simd, math};
@@ -188,7 +188,15 @@ impl Toolkit {
         self.pool.for_each(input.rows, |row| {
             let rows = batching.holding(row);
             // SAFETY: the operand is borrowed for this call, and each item prepares its own row.
-            unsafe { layout.prepare(self.isa, input.row(row), batch(&rows), row - rows.start) };
+            unsafe {
+                layout.prepare(
+                    self.isa,
+                    input.row(row),
+                    Columns { first: 0, of: columns },
+                    batch(&rows),
+                    row - rows.start,
+                )
+            };
         });
 
         let (batches, panel_rows) = (batching.all().collect::<Vec<_>>(), layout.panel_rows(self.isa));

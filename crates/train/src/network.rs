@@ -114,7 +114,7 @@ impl Network {
             return Err(Error::DoesNotFit { needed, available, advice });
         }
 
-        let machine = Machine::new(Toolkit::new(Isa::detect()?, pool));
+        let machine = Machine::new(Toolkit::new(Isa::detect()?.in_f32(), pool));
         let matrices = machine.map(tensors.len(), |machine, index| {
             let frozen = || Frozen::new(machine, &tensors[index], uses[index]).map_err(Error::Allocate);
             Ok(match selection.matrices[index].clone() {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use chaski::formats::WeightType;
 use chaski_cpu::{Footprint, Limits};
 use chaski_program::{BlockKind, Op, Program, Retention, Rows};
 
@@ -12,6 +13,7 @@ pub struct Cost {
     bytes: f64,
     int8_macs: f64,
     float_macs: f64,
+    bf16_macs: f64,
 }
 
 impl Cost {
@@ -34,8 +36,11 @@ impl Cost {
             };
             for projection in node.op.projections() {
                 let matrix = &program.matrices[projection.matrix.0];
-                let is_float = matrix.weight_type().block_weights() == 1;
-                let macs = if is_float { &mut cost.float_macs } else { &mut cost.int8_macs };
+                let macs = match matrix.weight_type() {
+                    WeightType::BF16 => &mut cost.bf16_macs,
+                    float if float.block_weights() == 1 => &mut cost.float_macs,
+                    _ => &mut cost.int8_macs,
+                };
                 *macs += used * rows * (matrix.rows() * matrix.columns()) as f64;
                 // An expert is read unless every row passes it over.
                 cost.bytes += (1.0 - (1.0 - used).powf(rows)) * matrix.byte_len() as f64;
@@ -58,8 +63,9 @@ impl Cost {
     /// Its time at best, and whether reading memory takes longer than the arithmetic.
     pub fn seconds(self, limits: &Limits) -> (f64, bool) {
         let reading = self.bytes / limits.read_bytes_per_second;
-        let arithmetic =
-            self.int8_macs / limits.int8_macs_per_second + self.float_macs / limits.float_macs_per_second;
+        let arithmetic = self.int8_macs / limits.int8_macs_per_second
+            + self.float_macs / limits.float_macs_per_second
+            + self.bf16_macs / limits.bf16_macs_per_second;
         (reading.max(arithmetic), reading > arithmetic)
     }
 }

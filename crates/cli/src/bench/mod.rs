@@ -118,7 +118,7 @@ pub fn run(args: BenchArgs) -> Result<()> {
     let adapters = args.adapters.load(&info)?;
     let model = info.load()?;
     let isa = Isa::detect()?;
-    let limits = Limits::measure(isa, model.pool());
+    let mut limits = Limits::measure(isa, model.pool());
     let footprint = Footprint::of(info.program(), options.kv);
     let mut context = Context::with_options(&model, options)?;
     context.set_adapters(adapters)?;
@@ -139,6 +139,7 @@ pub fn run(args: BenchArgs) -> Result<()> {
             warm_up.time(&mut context, None)?;
             let rate = |_| Ok(case.tokens() as f64 / case.time(&mut context, start.as_deref())?);
             let runs = (0..args.repetitions).map(rate).collect::<Result<_>>()?;
+            limits = limits.max(Limits::measure(isa, model.pool()));
             let result = Measurement::new(*case, runs, least_seconds(case, &context, &footprint, &limits));
             print(result.row())?;
             results.push(result);
@@ -155,6 +156,7 @@ pub fn run(args: BenchArgs) -> Result<()> {
                 "read_bytes_per_second": limits.read_bytes_per_second,
                 "int8_macs_per_second": limits.int8_macs_per_second,
                 "float_macs_per_second": limits.float_macs_per_second,
+                "bf16_macs_per_second": limits.bf16_macs_per_second,
             },
             "results": results,
         });

@@ -10,9 +10,9 @@ use std::array::from_fn;
 
 use chaski_formats::quant::Block;
 
-use super::codes::{Codes, Plane, STEP, STEP_WORDS, Words};
+use super::codes::{Codes, Entries, Plane, STEP, STEP_WORDS, Words};
 use super::fields::{RowFields, VectorFields};
-use crate::simd::{Simd, each_byte};
+use crate::simd::{Simd, Table, each_byte};
 
 const STEPS: usize = 8;
 
@@ -27,6 +27,13 @@ impl<const BITS: usize, const WEIGHTS: usize, const SIGN: bool> Indexes<BITS, WE
     const FOUR_BYTES: usize = 4 * (STEPS + Self::HIGH_BITS);
     /// Words that one look-up gives.
     const WORDS: usize = WEIGHTS / 2;
+
+    /// One bit of each of a step's four indexes, at the bottom of its byte.
+    #[inline(always)]
+    fn high_bit<I: Simd>(fields: VectorFields<I>, offset: usize, step: usize, bit: usize) -> I::Int {
+        let (simd, plane) = (fields.simd, fields.word(offset + 4 * (STEPS + bit - 8)));
+        simd.and(simd.shr(plane, step as u32), simd.splat_int(each_byte(1)))
+    }
 
     #[inline(always)]
     fn signs(offset: usize, step: usize) -> Plane<1> {
@@ -74,25 +81,41 @@ impl<const BITS: usize, const WEIGHTS: usize, const SIGN: bool> Codes for Indexe
     }
 
     #[inline(always)]
-    fn unpack<I: Simd>(fields: VectorFields<I>, offset: usize, step: usize, codebook: &[u16]) -> Words<I> {
-        let (simd, zero) = (fields.simd, fields.simd.splat_int(0));
+    fn look_up<I: Simd>(fields: VectorFields<I>, offset: usize, codebook: &Table, entries: &mut Entries<I>) {
+        let simd = fields.simd;
         let (low_bytes, high_bytes) = (simd.splat_int(0x00ff_00ff), simd.splat_int(!0x00ff_00ff));
-        let mut words = [zero; STEP_WORDS];
         for four in 0..Self::FOURS {
-            let (offset, mut high, mut flags) = (offset + four * Self::FOUR_BYTES, zero, zero);
-            for bit in 0..Self::HIGH_BITS {
-                let plane = simd.shr(fields.word(offset + 4 * (STEPS + bit)), step as u32);
-                let plane = simd.and(plane, simd.splat_int(each_byte(1)));
-                if 8 + bit < BITS {
-                    high = simd.or(high, simd.shl(plane, bit as u32));
-                } else {
-                    flags = simd.shl(plane, Self::FLAG_BIT as u32);
+            let offset = offset + four * Self::FOUR_BYTES;
+            for step in 0..STEPS {
+                let (low, mut high) = (fields.word(offset + 4 * step), simd.splat_int(0));
+                for bit in 8..BITS {
+                    high = simd.or(high, simd.shl(Self::high_bit(fields, offset, step, bit), bit as u32 - 8));
                 }
+                entries[four][step] = [
+                    simd.or(simd.and(low, low_bytes), simd.and(simd.shl(high, 8), high_bytes)),
+                    simd.or(simd.and(simd.shr(low, 8), low_bytes), simd.and(high, high_bytes)),
+                ];
             }
-            let low = fields.word(offset + 4 * step);
-            let even = simd.or(simd.and(low, low_bytes), simd.and(simd.shl(high, 8), high_bytes));
-            let odd = simd.or(simd.and(simd.shr(low, 8), low_bytes), simd.and(high, high_bytes));
-            let entries = simd.look_up_halves(&codebook[..1 << BITS], [even, odd]);
+            simd.look_up_halves(codebook, &mut entries[four]);
+        }
+    }
+
+    #[inline(always)]
+    fn unpack<I: Simd>(
+        fields: VectorFields<I>,
+        offset: usize,
+        step: usize,
+        entries: &Entries<I>,
+    ) -> Words<I> {
+        let (simd, zero) = (fields.simd, fields.simd.splat_int(0));
+        let (low_bytes, mut words) = (simd.splat_int(0x00ff_00ff), [zero; STEP_WORDS]);
+        for four in 0..Self::FOURS {
+            let flags = if SIGN {
+                zero
+            } else {
+                Self::high_bit(fields, offset + four * Self::FOUR_BYTES, step, BITS)
+            };
+            let (flags, entries) = (simd.shl(flags, Self::FLAG_BIT as u32), entries[four][step]);
             for half in 0..2 {
                 let flags = simd.and(simd.shr(flags, 8 * half as u32), low_bytes);
                 let flags = simd.or(flags, simd.shl(flags, 8));

@@ -3,7 +3,7 @@
 use chaski_formats::quant::Block;
 
 use super::fields::{RowFields, VectorFields};
-use crate::simd::{Simd, each_byte};
+use crate::simd::{Halves, Simd, Table, each_byte};
 
 /// Columns that are unpacked together.
 pub const STEP: usize = 32;
@@ -24,11 +24,23 @@ pub trait Codes: Sync + 'static {
 
     fn pack(block: &Block, steps: usize, fields: &mut RowFields, offset: usize);
 
-    /// A code for each column, four to a lane. `codebook` is empty unless the type has one.
-    fn unpack<I: Simd>(fields: VectorFields<I>, offset: usize, step: usize, codebook: &[u16]) -> Words<I>;
+    /// Finds a block's entries, if the type has a codebook.
+    #[inline(always)]
+    fn look_up<I: Simd>(_: VectorFields<I>, _offset: usize, _codebook: &Table, _: &mut Entries<I>) {}
+
+    /// A code for each column, four to a lane.
+    fn unpack<I: Simd>(fields: VectorFields<I>, offset: usize, step: usize, entries: &Entries<I>)
+    -> Words<I>;
 }
 
+/// A block's codebook entries: up to two fours of them for each step.
+pub type Entries<I> = [Halves<I>; 2];
 pub type Words<I> = [<I as Simd>::Int; STEP_WORDS];
+
+#[inline(always)]
+pub fn no_entries<I: Simd>(simd: I) -> Entries<I> {
+    [[[simd.splat_int(0); _]; _]; _]
+}
 
 #[inline(always)]
 pub fn step_words(block: &Block, step: usize) -> [u32; STEP_WORDS] {
@@ -96,7 +108,7 @@ impl<const BITS: usize> Codes for Planes<BITS> {
     }
 
     #[inline(always)]
-    fn unpack<I: Simd>(fields: VectorFields<I>, offset: usize, step: usize, _: &[u16]) -> Words<I> {
+    fn unpack<I: Simd>(fields: VectorFields<I>, offset: usize, step: usize, _: &Entries<I>) -> Words<I> {
         let mut words = [fields.simd.splat_int(0); STEP_WORDS];
         each_plane!(offset, step, add_to(fields, &mut words));
         words
@@ -136,7 +148,7 @@ impl Codes for Trits {
     }
 
     #[inline(always)]
-    fn unpack<I: Simd>(fields: VectorFields<I>, offset: usize, step: usize, _: &[u16]) -> Words<I> {
+    fn unpack<I: Simd>(fields: VectorFields<I>, offset: usize, step: usize, _: &Entries<I>) -> Words<I> {
         let (simd, fractions) = (fields.simd, fields.word(offset + 4 * step));
         let (low_bytes, high_bytes) = (simd.splat_int(0x00ff_00ff), simd.splat_int(!0x00ff_00ff));
         let (mut words, mut halves) = ([fractions; STEP_WORDS], [fractions, simd.shr(fractions, 8)]);

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::{Batch, Layout};
+use super::{Batch, Columns, Layout};
 use crate::Isa;
 use crate::isa::with_simd;
 use crate::memory::PREFETCH_DISTANCE;
@@ -43,9 +43,9 @@ impl<E: Element> Layout for Floats<E> {
         with_simd!(isa, |simd| read_row::<_, E>(simd, bytemuck::cast_slice(panel), row, weights));
     }
 
-    unsafe fn prepare(&self, _: Isa, input: &[f32], batch: Batch, row: usize) {
-        let words = batch.words.at(row * self.operand_words(input.len()), input.len());
-        // SAFETY: these words belong to this row alone.
+    unsafe fn prepare(&self, _: Isa, input: &[f32], columns: Columns, batch: Batch, row: usize) {
+        let words = batch.words.at(row * self.operand_words(columns.of) + columns.first, input.len());
+        // SAFETY: these words belong to this part of this row alone.
         unsafe { words.get_mut() }.copy_from_slice(bytemuck::cast_slice(input));
     }
 

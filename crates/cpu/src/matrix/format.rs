@@ -5,11 +5,11 @@ use std::marker::PhantomData;
 use chaski_formats::WeightType;
 use chaski_formats::quant::{self, Coding};
 
-use super::codes::{Codes, STEP, STEP_WORDS, Words};
+use super::codes::{Codes, Entries, STEP, STEP_WORDS, Words};
 use super::fields::VectorFields;
 use super::pairing;
 use super::scales::Scales;
-use crate::simd::{Levels, Simd};
+use crate::simd::{Levels, Simd, Table};
 
 /// The type at index `TYPE` of [`WeightType::ALL`], stored as codes `C` and scales `S`.
 pub struct Packed<const TYPE: usize, C, S>(PhantomData<(C, S)>);
@@ -44,10 +44,10 @@ pub trait Format: Sync + 'static {
         quant::Levels::Linear { .. } => None,
         quant::Levels::Table(table) => Some(raised(table, Self::LEVELS.center)),
     };
-    const CODEBOOK: &'static [u16] = match Self::CODING.codebook {
+    const CODEBOOK: &'static Table = &Table::new(match Self::CODING.codebook {
         Some(codebook) => codebook.entries,
         None => &[],
-    };
+    });
 
     /// Which of a block's float scales a group has.
     #[inline(always)]
@@ -55,10 +55,15 @@ pub trait Format: Sync + 'static {
         if Self::Scales::EACH_GROUP { group } else { 0 }
     }
 
+    #[inline(always)]
+    fn look_up<I: Simd>(fields: VectorFields<I>, entries: &mut Entries<I>) {
+        Self::Codes::look_up(fields, Self::Scales::BYTES, Self::CODEBOOK, entries);
+    }
+
     /// One step of a block, as an unsigned byte for each column.
     #[inline(always)]
-    fn weights<I: Simd>(fields: VectorFields<I>, step: usize) -> Words<I> {
-        let mut words = Self::Codes::unpack(fields, Self::Scales::BYTES, step, Self::CODEBOOK);
+    fn weights<I: Simd>(fields: VectorFields<I>, entries: &Entries<I>, step: usize) -> Words<I> {
+        let mut words = Self::Codes::unpack(fields, Self::Scales::BYTES, step, entries);
         if let Some(table) = &Self::TABLE {
             for word in 0..STEP_WORDS {
                 words[word] = fields.simd.look_up_bytes(table, words[word]);

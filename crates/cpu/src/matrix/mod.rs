@@ -4,6 +4,7 @@
 //! interleaved, so that each vector lane works on one row and no sum ever crosses lanes. Packing
 //! loses nothing and keeps the file's size.
 
+mod brain;
 mod codebook;
 mod codes;
 mod fields;
@@ -19,8 +20,9 @@ use std::ops::Range;
 
 use chaski_formats::{Tensor, WeightType};
 use chaski_program::Program;
-use half::{bf16, f16};
+use half::f16;
 
+use self::brain::Brain;
 use self::codebook::Indexes;
 use self::codes::{Planes, Trits};
 use self::float::Floats;
@@ -33,6 +35,8 @@ use crate::tile::E4m3;
 
 /// The most rows of input that one sweep of a panel serves. Their sums must stay in the L1 cache.
 pub const BATCH_ROWS: usize = 64;
+/// The most columns of input that are rounded together.
+pub const MAX_SPAN: usize = 256;
 /// Smaller tables are copied, so that most models need their file no more once loaded.
 const HUGE_TABLE_BYTES: usize = 512 << 20;
 
@@ -41,6 +45,7 @@ pub fn layout_of(weight_type: WeightType) -> &'static dyn Layout {
     macro_rules! layouts {
         ($($float:ident: $element:ty;)* , $($quantised:ident: $codes:ty, $scales:ty;)*) => {
             match weight_type {
+                WeightType::BF16 => &Brain,
                 $(WeightType::$float => &Floats::<$element>::LAYOUT,)*
                 $(WeightType::$quantised => {
                     &Quantised::<Packed<{ WeightType::$quantised as usize }, $codes, $scales>>::LAYOUT
@@ -51,7 +56,6 @@ pub fn layout_of(weight_type: WeightType) -> &'static dyn Layout {
     layouts! {
         F32: f32;
         F16: f16;
-        BF16: bf16;
         F8_E4M3: E4m3;
         ,
         Q8_0: Planes<8>, HalfScale;
@@ -90,6 +94,14 @@ pub struct Batch {
     pub rows: usize,
 }
 
+/// Where some numbers lie in their row, which may be cut at multiples of [`MAX_SPAN`].
+#[derive(Clone, Copy)]
+pub struct Columns {
+    pub first: usize,
+    /// The width of the whole row.
+    pub of: usize,
+}
+
 /// A packed form of weights, with its kernels.
 pub trait Layout: Sync {
     /// Rows in a panel.
@@ -107,11 +119,11 @@ pub trait Layout: Sync {
     /// Decodes one row of a panel.
     fn read_row(&self, isa: Isa, panel: &[u8], row: usize, weights: &mut [f32]);
 
-    /// Makes `input` row `row` of a batch.
+    /// Makes `input` those `columns` of row `row` of a batch.
     ///
     /// # Safety
-    /// The batch's memory lives, and meanwhile others only prepare other rows of it.
-    unsafe fn prepare(&self, isa: Isa, input: &[f32], batch: Batch, row: usize);
+    /// The batch's memory lives, and meanwhile others only prepare other parts of it.
+    unsafe fn prepare(&self, isa: Isa, input: &[f32], columns: Columns, batch: Batch, row: usize);
 
     /// Writes a panel's worth of `results` for each row of a prepared batch. `spare` is as long.
     fn multiply(&self, isa: Isa, panel: &[u8], batch: &[i32], results: &mut [f32], spare: &mut [i32]);

@@ -1,8 +1,9 @@
 //! Activations, rounded to bytes for a product with quantised weights.
 //!
 //! A batch is laid out in the order in which the kernel reads it. For each span of columns that
-//! share a scale there is, for each step, a record for each row: its bytes, then each group's start. Then comes a tail for each
-//! row: its scale, then its groups' sums in 16 bits each, if the weights have minimums.
+//! share a scale there is, for each step, a record for each row: its bytes, then each group's start.
+//! Then comes a tail for each row: its scale, then its groups' sums in 16 bits each, if the weights
+//! have minimums.
 
 use std::array::from_fn;
 use std::marker::PhantomData;
@@ -10,11 +11,9 @@ use std::marker::PhantomData;
 use super::codes::{Codes, STEP, STEP_WORDS};
 use super::format::Format;
 use super::scales::Scales;
-use super::{Batch, pairing};
+use super::{Batch, MAX_SPAN, pairing};
 use crate::Isa;
 use crate::simd::{Simd, byte_sum, math};
-
-const MAX_SPAN: usize = 256;
 
 /// The operand of weights of this format.
 pub struct Operand<F>(PhantomData<F>);
@@ -44,11 +43,11 @@ impl<F: Format> Operand<F> {
     /// # Safety
     /// As for [`super::Layout::prepare`].
     #[inline(always)]
-    pub unsafe fn prepare<I: Simd>(simd: I, isa: Isa, input: &[f32], batch: Batch, row: usize) {
+    pub unsafe fn prepare<I: Simd>(simd: I, isa: Isa, input: &[f32], first: usize, batch: Batch, row: usize) {
         // The rounding must not depend on the batch, so it leaves room even when nothing is paired.
         let peak = if Self::may_pair::<I>(isa) { pairing::peak(F::LEVELS) } else { 127 };
         let paired = Self::is_paired::<I>(isa, batch.rows);
-        for (index, input) in input.chunks_exact(Self::SPAN).enumerate() {
+        for (index, input) in (first / Self::SPAN..).zip(input.chunks_exact(Self::SPAN)) {
             let span = batch.words.row(index, Self::SPAN_WORDS * batch.rows);
             let mut bytes = [0; MAX_SPAN];
             let scale = math::round_to_bytes(simd, input, peak, &mut bytes);

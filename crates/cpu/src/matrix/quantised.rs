@@ -5,12 +5,12 @@ use std::slice::ChunksExact;
 
 use chaski_formats::quant::Block;
 
-use super::codes::{Codes, STEP, STEP_WORDS};
+use super::codes::{Codes, STEP, STEP_WORDS, no_entries};
 use super::fields::{RowFields, VectorFields, panel_rows};
 use super::format::Format;
 use super::operand::Operand;
 use super::scales::{Loaded, Scales};
-use super::{Batch, Layout, sweep};
+use super::{Batch, Columns, Layout, sweep};
 use crate::Isa;
 use crate::isa::with_simd;
 use crate::simd::{MAX_LANES, Simd};
@@ -42,9 +42,9 @@ impl<F: Format> Layout for Quantised<F> {
         with_simd!(isa, |simd| read_row::<_, F>(simd, panel, row, weights));
     }
 
-    unsafe fn prepare(&self, isa: Isa, input: &[f32], batch: Batch, row: usize) {
+    unsafe fn prepare(&self, isa: Isa, input: &[f32], columns: Columns, batch: Batch, row: usize) {
         // SAFETY: the caller's promise.
-        with_simd!(isa, |simd| unsafe { Operand::<F>::prepare(simd, isa, input, batch, row) });
+        with_simd!(isa, |simd| unsafe { Operand::<F>::prepare(simd, isa, input, columns.first, batch, row) });
     }
 
     fn multiply(&self, isa: Isa, panel: &[u8], batch: &[i32], results: &mut [f32], sums: &mut [i32]) {
@@ -83,14 +83,15 @@ fn pack<I: Simd, F: Format>(_: I, stored: &[u8], columns: usize, panel: &mut [u8
 /// Unpacks the whole vector that holds the row, so that a layout needs no second decoder.
 #[inline(always)]
 fn read_row<I: Simd, F: Format>(simd: I, panel: &[u8], row: usize, weights: &mut [f32]) {
-    let mut loaded = Loaded::new(simd);
+    let (mut loaded, mut entries) = (Loaded::new(simd), no_entries(simd));
     for (block, weights) in blocks::<I, F>(panel).zip(weights.chunks_exact_mut(F::BLOCK)) {
         // SAFETY: `blocks` checked the alignment.
         let fields = unsafe { VectorFields::new(simd, block, row / I::LANES) };
         F::Scales::load(fields, &mut loaded);
+        F::look_up(fields, &mut entries);
         let min_scale = f32::from_bits(lane(simd, simd.bits(loaded.min_scale), row) as u32);
         for (step, weights) in weights.chunks_exact_mut(STEP).enumerate() {
-            let (words, mut bytes) = (F::weights(fields, step), [[0; 4]; STEP_WORDS]);
+            let (words, mut bytes) = (F::weights(fields, &entries, step), [[0; 4]; STEP_WORDS]);
             for word in 0..STEP_WORDS {
                 bytes[word] = lane(simd, words[word], row).to_le_bytes();
             }

@@ -6,7 +6,7 @@
 
 use std::marker::PhantomData;
 
-use super::codes::{STEP_WORDS, Words};
+use super::codes::{Entries, STEP_WORDS, Words, no_entries};
 use super::fields::{MAX_VECTORS, VectorFields, panel_rows, panel_vectors};
 use super::format::Format;
 use super::operand::Operand;
@@ -52,11 +52,13 @@ fn sweep<I: Simd, F: Format, const PAIRED: bool>(
     let (record_words, tail_words) = (Operand::<F>::RECORD_WORDS, Operand::<F>::TAIL_WORDS);
     let rows = results.len() / width;
     let mut loaded = [Loaded::new(simd); MAX_VECTORS];
+    let mut entries = [no_entries(simd); MAX_VECTORS];
     for block in blocks::<I, F>(panel) {
         // SAFETY: `blocks` checked the alignment.
         let fields = unsafe { [VectorFields::new(simd, block, 0), VectorFields::new(simd, block, 1)] };
         for v in 0..vectors {
             F::Scales::load(fields[v], &mut loaded[v]);
+            F::look_up(fields[v], &mut entries[v]);
         }
         let mut block_excess = [zero; MAX_VECTORS];
         for step in 0..F::STEPS {
@@ -64,7 +66,7 @@ fn sweep<I: Simd, F: Format, const PAIRED: bool>(
             for line in 0..share.div_ceil(LINE) {
                 simd.prefetch(block.as_ptr().wrapping_add(PREFETCH_DISTANCE + step * share + line * LINE));
             }
-            let unpacked = Unpacked::<I, F, PAIRED>::new(simd, fields, &loaded, step);
+            let unpacked = Unpacked::<I, F, PAIRED>::new(simd, fields, &loaded, &entries, step);
             let records = take(&mut batch, record_words * rows);
             if const { F::Scales::MULTIPLES } {
                 unpacked.add_excess(&mut block_excess);
@@ -134,13 +136,14 @@ impl<I: Simd, F: Format, const PAIRED: bool> Unpacked<I, F, PAIRED> {
         simd: I,
         fields: [VectorFields<I>; MAX_VECTORS],
         loaded: &[Loaded<I>; MAX_VECTORS],
+        entries: &[Entries<I>; MAX_VECTORS],
         step: usize,
     ) -> Self {
         let (zero, first) = (simd.splat_int(0), step * F::STEP_GROUPS);
         let mut weights = [[zero; STEP_WORDS]; MAX_VECTORS];
         let (mut excess, mut multiples) = ([[zero; MAX_VECTORS]; 2], [[zero; MAX_VECTORS]; 2]);
         for v in 0..Self::VECTORS {
-            weights[v] = F::weights(fields[v], step);
+            weights[v] = F::weights(fields[v], &entries[v], step);
             for group in 0..F::STEP_GROUPS {
                 multiples[group][v] = loaded[v].multiples[first + group];
                 if PAIRED {

@@ -168,10 +168,10 @@ impl Runner<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn add_offsets(&self, node: Value, row: usize, result: &mut [f32]) {
+    pub(super) fn add_offsets(&self, node: Value, row: usize, first_column: usize, result: &mut [f32]) {
         for Scaled { adapter, scale } in self.adapters(node, row) {
             let offset = adapter.change(self.step.role, node).and_then(|change| change.offset.as_deref());
-            for (x, term) in result.iter_mut().zip(offset.unwrap_or_default()) {
+            for (x, term) in result.iter_mut().zip(offset.unwrap_or_default().iter().skip(first_column)) {
                 *x += scale * term;
             }
         }

@@ -8,7 +8,7 @@ use chaski_program::{Experts, Projection, Value};
 use super::products::{Batching, Tasks};
 use super::{Runner, kernels};
 use crate::isa::with_simd;
-use crate::matrix::Batch;
+use crate::matrix::{Batch, Columns};
 use crate::memory::{View, with_scratch};
 use crate::schedule::ExpertBuffers;
 
@@ -170,6 +170,14 @@ impl Mixture<'_> {
         let (layout, batch) =
             (self.runner.matrices[projection.matrix.0].layout, Batching::of(own.clone()).holding(slot));
         // SAFETY: this slot is this item's.
-        unsafe { layout.prepare(self.runner.isa, input, self.batch(side, &batch), slot - batch.start) };
+        unsafe {
+            layout.prepare(
+                self.runner.isa,
+                input,
+                Columns { first: 0, of: input.len() },
+                self.batch(side, &batch),
+                slot - batch.start,
+            )
+        };
     }
 }

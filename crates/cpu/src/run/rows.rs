@@ -1,15 +1,30 @@
 //! Stages whose ops treat each row apart.
 
+use std::ops::Range;
+
 use chaski_program::{Input, KvSlot, Lookup, Op, PAGE_CELLS, Value};
 
 use super::products::Batching;
 use super::{Runner, kernels};
 use crate::isa::with_simd;
-use crate::schedule::{BufferId, RowWork};
+use crate::matrix::{Columns, MAX_SPAN};
+use crate::schedule::{BufferId, Prepare, RowWork};
 use crate::simd::Simd;
+
+/// Threads share a wide row in strips of this many columns.
+const STRIP_COLUMNS: usize = 4 * MAX_SPAN;
 
 impl Runner<'_> {
     pub(super) fn run_rows(&self, work: &[RowWork], rows: usize) {
+        if rows < self.pool.threads()
+            && let Some(width) = self.width_of_activation(work)
+        {
+            let strips = width.div_ceil(STRIP_COLUMNS);
+            return self.pool.for_each(rows * strips, |item| {
+                let first = item % strips * STRIP_COLUMNS;
+                self.run_strip(work, rows, item / strips, first..width.min(first + STRIP_COLUMNS));
+            });
+        }
         self.for_each_row(rows, |row| {
             for work in work {
                 match work {
@@ -23,15 +38,59 @@ impl Runner<'_> {
                             unsafe { self.buffers[*buffer].row(row, 2 * rope.frequencies.len()).get_mut() };
                         rope.angles(self.step.positions[row] as f32, rope.magnitude, angles);
                     }
-                    RowWork::Prepare { input, columns, layout, operand } => {
-                        let batch = Batching::of(0..rows).holding(row);
-                        let (input, within) = (&self.input(*input, row)[columns.clone()], row - batch.start);
-                        // SAFETY: this row is this item's.
-                        unsafe { layout.prepare(self.isa, input, self.batch(*operand, rows, batch), within) };
-                    }
+                    RowWork::Prepare(prepare) => self.prepare(prepare, rows, row, 0..prepare.columns.len()),
                 }
             }
         });
+    }
+
+    fn prepare(&self, prepare: &Prepare, rows: usize, row: usize, part: Range<usize>) {
+        let batch = Batching::of(0..rows).holding(row);
+        let (input, within) = (self.row(prepare.input, row).part(prepare.columns.clone()), row - batch.start);
+        let batch = self.batch(prepare.operand, rows, batch);
+        // SAFETY: this part of this row is this item's.
+        unsafe {
+            prepare.layout.prepare(
+                self.isa,
+                input.part(part.clone()).get(),
+                Columns { first: part.start, of: input.len() },
+                batch,
+                within,
+            )
+        };
+    }
+
+    /// If the stage only activates rows and prepares them, so that threads can share one row.
+    fn width_of_activation(&self, work: &[RowWork]) -> Option<usize> {
+        let [RowWork::Node { index, .. }, rest @ ..] = work else { return None };
+        let (value, node) = (Value(*index), &self.pass.nodes[*index]);
+        let width = node.shape.width;
+        let is_whole = |work: &RowWork| matches!(work, RowWork::Prepare(prepare) if prepare.input == value && prepare.columns == (0..width));
+        let activates = matches!(node.op, Op::Activate { input, .. } if self.width(input) == width);
+        (activates && rest.iter().all(is_whole)).then_some(width)
+    }
+
+    fn run_strip(&self, work: &[RowWork], rows: usize, row: usize, columns: Range<usize>) {
+        for work in work {
+            match work {
+                RowWork::Node { index, .. } => self.activate(Value(*index), row, columns.clone()),
+                RowWork::Prepare(prepare) => self.prepare(prepare, rows, row, columns.clone()),
+                RowWork::Angles { .. } => unreachable!("angles are never cut into strips"),
+            }
+        }
+    }
+
+    fn activate(&self, value: Value, row: usize, columns: Range<usize>) {
+        let Op::Activate { input, function, gated } = self.pass.nodes[value.0].op else {
+            unreachable!("only activations are cut into strips")
+        };
+        // SAFETY: these columns of this row are this item's.
+        let result = unsafe { self.row(value, row).part(columns.clone()).get_mut() };
+        let read = |value| &self.input(value, row)[columns.clone()];
+        with_simd!(self.isa, |simd| kernels::activate(simd, function, read(input), gated.map(read), result));
+        if self.is_adapted {
+            self.add_offsets(value, row, columns.start, result);
+        }
     }
 
     /// Neighbouring rows share cache lines in operands and pages, so many rows go in fours.
@@ -99,7 +158,7 @@ impl Runner<'_> {
             op => unreachable!("{} has a stage of its own", op.kind()),
         }
         if self.is_adapted {
-            self.add_offsets(value, row, result);
+            self.add_offsets(value, row, 0, result);
         }
     }
 

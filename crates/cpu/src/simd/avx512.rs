@@ -1,10 +1,12 @@
 //! AVX-512 with VNNI.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use half::{bf16, f16};
 
-use super::Simd;
+use super::table::PAGE;
+use super::{Halves, Simd, Table};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Avx512(());
@@ -19,8 +21,11 @@ impl Avx512 {
         found.then_some(Self(()))
     }
 
-    /// AMD's cores add on pipes that cannot multiply. On Intel's, adding displaces multiplying.
-    pub fn has_spare_adders() -> bool {
+    pub fn has_bf16() -> bool {
+        is_x86_feature_detected!("avx512bf16")
+    }
+
+    pub fn is_amd() -> bool {
         __cpuid(0).ebx.to_le_bytes() == *b"Auth"
     }
 }
@@ -94,28 +99,55 @@ impl Simd for Avx512 {
         fn dot_halves(sum: I, a: I, b: I) -> I = _mm512_dpwssd_epi32(sum, a, b);
         fn look_up_bytes(table: &[u8; 16], indexes: I) -> I =
             _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table.as_ptr().cast())), indexes);
-        // One permutation reads 64 entries. Even 32 of them take less time than a gather.
-        fn look_up_halves(table: &[u16], indexes: [I; 2]) -> [I; 2] = {
-            let mut found = indexes;
-            for (page, entries) in table.as_chunks::<256>().0.iter().enumerate() {
-                for vector in 0..2 {
-                    let (index, mut quarters) = (indexes[vector], [indexes[vector]; 4]);
-                    for quarter in 0..4 {
-                        let pair = entries[64 * quarter..].as_ptr().cast::<I>();
-                        quarters[quarter] =
-                            _mm512_permutex2var_epi16(_mm512_loadu_si512(pair), index, _mm512_loadu_si512(pair.add(1)));
-                    }
-                    let odd = _mm512_test_epi16_mask(index, _mm512_set1_epi16(64));
-                    let entry = _mm512_mask_blend_epi16(
-                        _mm512_test_epi16_mask(index, _mm512_set1_epi16(128)),
-                        _mm512_mask_blend_epi16(odd, quarters[0], quarters[1]),
-                        _mm512_mask_blend_epi16(odd, quarters[2], quarters[3]),
-                    );
-                    let reached = _mm512_cmpge_epu16_mask(index, _mm512_set1_epi16(256 * page as i16));
-                    found[vector] = _mm512_mask_blend_epi16(reached, found[vector], entry);
-                }
-            }
-            found
-        };
     }
+
+    #[inline(always)]
+    fn look_up_halves(self, table: &Table, indexes: &mut Halves<Self>) {
+        if is_x86_feature_detected!("avx512vbmi") {
+            // SAFETY: the instructions were just detected.
+            unsafe { permute_bytes(&table.pages[..table.entries.len() / PAGE], indexes) }
+        } else {
+            table.look_up_one_by_one(self, indexes);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn dot_bf16(self, sum: F, a: F, b: F) -> F {
+        // SAFETY: the caller's promise.
+        unsafe { dot_bf16(sum, a, b) }
+    }
+}
+
+/// Looks up the entries' low and high bytes apart, which halves the part of the table that each
+/// result must scan. A permutation leaves the indexes of other pages in place, so none is blended.
+#[target_feature(enable = "avx512bw,avx512vbmi")]
+fn permute_bytes(pages: &[[[u8; PAGE]; 2]], indexes: &mut Halves<Avx512>) {
+    const HIGH_BYTES: u64 = 0xaaaa_aaaa_aaaa_aaaa;
+    let interleave = |even: I, odd: I| _mm512_mask_blend_epi8(HIGH_BYTES, even, odd);
+    let page_of = indexes.map(|[a, b]| interleave(_mm512_srli_epi16::<7>(a), _mm512_slli_epi16::<1>(b)));
+    let mut found = indexes.map(|[a, b]| [interleave(a, _mm512_slli_epi16::<8>(b)); 2]);
+    for (number, page) in pages.iter().enumerate() {
+        // SAFETY: the sizes are equal, and any bits are a vector.
+        let planes = unsafe { std::mem::transmute::<[[u8; PAGE]; 2], [[I; 2]; 2]>(*page) };
+        for (found, page_of) in found.iter_mut().zip(page_of) {
+            let here = _mm512_cmpeq_epi8_mask(page_of, _mm512_set1_epi8(number as i8));
+            for (found, [first, second]) in found.iter_mut().zip(planes) {
+                *found = _mm512_mask2_permutex2var_epi8(first, *found, here, second);
+            }
+        }
+    }
+    *indexes = found.map(|[low, high]| {
+        [interleave(low, _mm512_slli_epi16::<8>(high)), interleave(_mm512_srli_epi16::<8>(low), high)]
+    });
+}
+
+/// The intrinsic would not inline into [`Simd::enter`], which does not require the instruction.
+#[inline]
+#[target_feature(enable = "avx512f")]
+unsafe fn dot_bf16(mut sum: F, a: F, b: F) -> F {
+    // SAFETY: the caller has detected the instruction, which touches only these registers.
+    unsafe {
+        asm!("vdpbf16ps {}, {}, {}", inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack));
+    }
+    sum
 }

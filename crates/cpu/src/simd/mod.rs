@@ -23,12 +23,14 @@ pub mod math;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
+mod table;
 
 use half::{bf16, f16};
 
 #[cfg(target_arch = "aarch64")]
 pub use self::neon::Neon;
 pub use self::portable::Portable;
+pub use self::table::{Halves, Table};
 #[cfg(target_arch = "x86_64")]
 pub use self::{avx2::Avx2, avx512::Avx512};
 
@@ -124,19 +126,18 @@ pub trait Simd: Copy + Send + Sync {
     /// Replaces each byte, which is below 16, with that entry of `table`.
     fn look_up_bytes(self, table: &[u8; 16], indexes: Self::Int) -> Self::Int;
 
-    /// Replaces each 16-bit half with that entry of `table`, whose length is a power of two from
-    /// 256 up. Two vectors go together so as to share the loads of the table.
+    /// Replaces each 16-bit half with that entry of `table`.
     #[inline(always)]
-    fn look_up_halves(self, table: &[u16], mut indexes: [Self::Int; 2]) -> [Self::Int; 2] {
-        for vector in 0..2 {
-            let mut lanes = [0; MAX_LANES];
-            self.store_int(indexes[vector], &mut lanes);
-            for half in bytemuck::cast_slice_mut::<i32, u16>(&mut lanes[..Self::LANES]) {
-                *half = table[usize::from(*half) % table.len()];
-            }
-            indexes[vector] = self.load_int(&lanes);
-        }
-        indexes
+    fn look_up_halves(self, table: &Table, indexes: &mut Halves<Self>) {
+        table.look_up_one_by_one(self, indexes);
+    }
+
+    /// Adds to each lane of `sum` the two products of its bf16 halves.
+    ///
+    /// # Safety
+    /// The processor has such an instruction, as [`Isa::rounds_to_bf16`](crate::Isa::rounds_to_bf16) says.
+    unsafe fn dot_bf16(self, _sum: Self::Float, _a: Self::Float, _b: Self::Float) -> Self::Float {
+        unreachable!("this instruction set does not multiply bf16")
     }
 
     /// What [`Self::dot`] starts from so as to centre the weights at no cost.

@@ -32,6 +32,17 @@ fn extremes(random: &mut Random, rows: usize, columns: usize) -> Vec<f32> {
     inputs
 }
 
+/// What the reference gives for the inputs as this instruction set's product with floats takes them.
+fn expected_on(isa: Isa, program: &Arc<Program>, inputs: &[f32]) -> Vec<f32> {
+    let matrix = program.matrices.last().unwrap();
+    let rounds = isa.rounds_to_bf16()
+        && matrix.weight_type() == WeightType::BF16
+        && matrix.columns().is_multiple_of(2);
+    let taken: Vec<_> =
+        inputs.iter().map(|&x| if rounds { half::bf16::from_f32(x).to_f32() } else { x }).collect();
+    reference(program, &taken, true)
+}
+
 proptest! {
     #![proptest_config(seeded(6))]
 
@@ -41,8 +52,8 @@ proptest! {
             let (mut random, columns) = (Random(seed), columns_of(kind, blocks));
             let program = linear(random.tensor(kind, rows + 8, columns, 1.0), Some(random.vector(rows + 8, 1.0)));
             let inputs = extremes(&mut random, tokens, columns);
-            let expected = reference(&program, &inputs, true);
             for isa in Isa::available() {
+                let expected = expected_on(isa, &program, &inputs);
                 assert_near(&results(cpu(&program, isa), &program, &inputs, true), &expected, 1e-5, (kind, isa));
             }
         }
@@ -117,10 +128,10 @@ fn outlier_channels_cost_only_the_rounding_of_their_own_block() {
             let rounding =
                 root_mean_square(weights.iter().enumerate().map(error_of)) * (columns as f32).sqrt();
             let program = linear(tensor, None);
-            let expected = reference(&program, &inputs, true);
-            let allowed = 1e-6 * root_mean_square(expected.iter().copied())
-                + if kind.coding().is_some() { 1.3 * rounding } else { 0.0 };
             for isa in Isa::available() {
+                let expected = expected_on(isa, &program, &inputs);
+                let allowed = 1e-6 * root_mean_square(expected.iter().copied())
+                    + if kind.coding().is_some() { 1.3 * rounding } else { 0.0 };
                 let found = results(cpu(&program, isa), &program, &inputs, true);
                 let error =
                     root_mean_square(found.iter().zip(&expected).map(|(found, expected)| found - expected));
@@ -162,6 +173,27 @@ fn every_type_gives_the_same_bits_in_any_batch_and_however_it_is_packed() {
             let pieces = [1, 2, 3, 4, 5, 6, 7, 9, 33].map(|count| feed(&mut backend, &mut sequence, count));
             assert!(bits(&pieces.concat()) == bits(&whole), "{kind} on {isa}");
         }
+    }
+}
+
+#[test]
+fn threads_that_share_a_wide_row_give_the_same_bits() {
+    let (mut random, width) = (Random(13), 2304);
+    let program = program(width, |builder, input| {
+        let input = builder.push(Op::Activate { input, function: Activation::Silu, gated: Some(input) });
+        let kinds = [WeightType::Q4_K, WeightType::Q8_0, WeightType::F16, WeightType::BF16];
+        let projections = kinds.map(|kind| random.projection(builder, kind, 5, width));
+        let results = projections.map(|projection| builder.push(Op::Linear { input, projection }));
+        builder.push(Op::Join { parts: results.map(|value| Part { value, columns: 0..5 }).into(), groups: 1 })
+    });
+    let inputs = random.numbers(8 * width, 1.0);
+    for isa in Isa::available() {
+        let whole =
+            results(cpu_with(&program, isa, KvType::F16, 1, Packing::AtLoad), &program, &inputs, true);
+        let mut backend = cpu_with(&program, isa, KvType::F16, 6, Packing::AtLoad);
+        let mut sequence = Sequence::new(&mut backend, &program, 0, &inputs);
+        let pieces = [1, 2, 5].map(|count| feed(&mut backend, &mut sequence, count));
+        assert!(bits(&pieces.concat()) == bits(&whole), "on {isa}");
     }
 }
 

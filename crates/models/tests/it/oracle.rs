@@ -47,8 +47,12 @@ pub fn reference(program: Arc<Program>) -> Box<dyn Backend> {
 pub const CPU_TOLERANCE: f32 = 0.03;
 
 pub fn cpu(program: Arc<Program>) -> Box<dyn Backend> {
+    cpu_on(Isa::detect().unwrap().in_f32(), program)
+}
+
+pub fn cpu_on(isa: Isa, program: Arc<Program>) -> Box<dyn Backend> {
     let pool = Pool::new(1);
-    let options = LoadOptions { isa: Isa::detect().unwrap(), lock: false, packing: Packing::AtLoad };
+    let options = LoadOptions { isa, lock: false, packing: Packing::AtLoad };
     Box::new(CpuBackend::new(CpuModel::load(program, options, &pool).unwrap(), KvType::F16, pool))
 }
 

@@ -2,24 +2,42 @@
 
 use std::path::Path;
 
-use crate::oracle::{Expected, cpu};
+use chaski_cpu::Isa;
+
+use crate::oracle::{Expected, Start, cpu, cpu_on};
 
 /// The CPU back end rounds keys and values to f16, which moves a log-probability by up to 0.004 in
 /// these models. The mildest wrong setting moves a twin's by 0.1.
 const TOLERANCE: f32 = 0.01;
 
-fn assert_matches(hub_name: &str) {
+/// How far transformers itself, in bfloat16, is from its float32 results for SmolLM2.
+const BFLOAT16_ERROR: f32 = 0.407;
+
+const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+fn distance(hub_name: &str, start: &Start) -> f32 {
     let (_, name) = hub_name.split_once('/').unwrap();
     let recorded = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../tests/real/{name}.json"));
-    let model = chaski_formats::locate(hub_name, &mut ()).unwrap();
-    let distance = Expected::read(&recorded).distance(model, &cpu);
+    let distance =
+        Expected::read(&recorded).distance(chaski_formats::locate(hub_name, &mut ()).unwrap(), start);
     println!("{distance:.6} {name}");
-    assert!(distance <= TOLERANCE, "{name} is off by {distance}");
+    distance
+}
+
+fn assert_matches(hub_name: &str) {
+    assert!(distance(hub_name, &cpu) <= TOLERANCE);
+}
+
+#[test]
+fn bf16_products_stay_nearer_than_transformers_in_bfloat16() {
+    for isa in Isa::available().into_iter().filter(|isa| isa.rounds_to_bf16()) {
+        assert!(distance(SMOLLM2, &move |program| cpu_on(isa, program)) <= BFLOAT16_ERROR / 2.0);
+    }
 }
 
 #[test]
 fn smollm2_matches_transformers() {
-    assert_matches("HuggingFaceTB/SmolLM2-135M-Instruct");
+    assert_matches(SMOLLM2);
 }
 
 #[test]
