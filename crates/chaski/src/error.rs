@@ -83,7 +83,65 @@ pub enum Error {
     Io { action: String, error: io::Error },
 }
 
+/// What a caller can do about an [`Error`]: the error codes and exception classes of the bindings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// Nothing is at the model's path.
+    MissingModel,
+    /// A model or an adapter is damaged, unknown, or cannot be found or downloaded.
+    BadModel,
+    /// An option, request or batch makes no sense or is past a limit.
+    Invalid,
+    /// This model cannot do what was asked.
+    Unsupported,
+    /// The input does not fit in the context.
+    TooLong,
+    /// There is not enough memory, or room in the cache.
+    OutOfMemory,
+    /// The device cannot take the model.
+    Device,
+    /// Too many requests are waiting.
+    QueueFull,
+    /// A step was aborted, or the engine was shut down.
+    Stopped,
+    /// Saved state was refused.
+    BadState,
+    /// The system refused to read or write.
+    Io,
+    /// The work itself failed.
+    Failed,
+}
+
 impl Error {
+    /// Its broad class.
+    pub fn kind(&self) -> ErrorKind {
+        use chaski_formats::Error as Files;
+        match self {
+            Self::MissingModel(_) => ErrorKind::MissingModel,
+            Self::Io { .. } | Self::Files(Files::Io { .. }) => ErrorKind::Io,
+            Self::Files(_) | Self::Architecture(_) | Self::BadAdapter { .. } => ErrorKind::BadModel,
+            Self::Text(chaski_text::Error::Unsupported { .. }) => ErrorKind::BadModel,
+            Self::Text(_) if !self.is_callers_fault() => ErrorKind::BadModel,
+            Self::Text(_) | Self::Sampling(_) | Self::InvalidRequest(_) => ErrorKind::Invalid,
+            Self::Training(chaski_train::Error::Invalid(_)) => ErrorKind::Invalid,
+            Self::Unsupported(_) => ErrorKind::Unsupported,
+            Self::PromptTooLong { .. } => ErrorKind::TooLong,
+            Self::DoesNotFit { .. } | Self::CacheFull => ErrorKind::OutOfMemory,
+            Self::Device(_) => ErrorKind::Device,
+            Self::QueueFull { .. } => ErrorKind::QueueFull,
+            Self::Aborted | Self::Stopped => ErrorKind::Stopped,
+            Self::BadState(_) => ErrorKind::BadState,
+            Self::Training(_) | Self::NotFinite | Self::Panicked(_) | Self::ReaderTooSlow { .. } => {
+                ErrorKind::Failed
+            }
+        }
+    }
+
+    /// Runs `work`, and turns a panic into [`Error::Panicked`].
+    pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T> {
+        contain(|| Ok(work()))
+    }
+
     /// Whether the request itself is at fault, so that sending it again cannot help.
     pub fn is_callers_fault(&self) -> bool {
         use chaski_text::Error as Text;

@@ -29,6 +29,7 @@ mod device;
 mod engine;
 mod error;
 mod model;
+pub mod options;
 mod pooling;
 pub mod sampling;
 mod scheduler;
@@ -46,8 +47,8 @@ pub use chaski_text::{Chat, Constraint, Grammar, Message};
 pub use adapters::{Adapter, Adapters};
 pub use cache::Workload;
 pub use context::{
-    Batch, Context, ContextOptions, Counters, DeviceMemory, OpOutput, Output, Results, Row, RowInput,
-    SequenceId, StatePart, Steps,
+    Batch, Context, ContextOptions, Counters, DeviceMemory, OpOutput, Output, PausedSteps, Results, Row,
+    RowInput, SequenceId, StatePart, Steps,
 };
 pub use conversion::Conversion;
 pub use device::ThreadPool;
@@ -56,7 +57,7 @@ pub use engine::{
     FinishReason, LineLimits, Logprobs, Pending, Prompt, Request, Stats, Stream, Timings, Token, Truncate,
     Usage,
 };
-pub use error::{Error, Result};
+pub use error::{Error, ErrorKind, Result};
 pub use model::{Head, Model, ModelInfo, ModelOptions};
 pub use sampling::{Sampler, Sampling};
 pub use speculation::Speculation;

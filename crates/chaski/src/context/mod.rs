@@ -23,7 +23,7 @@ pub use self::results::Results;
 use self::results::Stored;
 pub use self::state::StatePart;
 pub(crate) use self::state_file::{Identity, Reader, Writer};
-pub use self::steps::Steps;
+pub use self::steps::{PausedSteps, Steps};
 use crate::adapters::Digest;
 use crate::cache::{Blocks, Hold, Sequence};
 use crate::device::{Device, ThreadPool};

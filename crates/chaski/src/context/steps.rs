@@ -1,5 +1,7 @@
 //! Generation a token at a time, for callers who want no engine.
 
+use std::mem::take;
+
 use chaski_models::Kind;
 
 use super::{Batch, Context, Counters, Output, Results, SequenceId};
@@ -16,6 +18,21 @@ pub struct Steps<'a> {
     batch: Batch,
     /// The greedy sampler is ours, and goes when we do.
     lent_sampler: bool,
+}
+
+/// [`Steps`] that have given their context back, for callers that cannot hold a borrow.
+#[derive(Debug)]
+#[must_use = "only resumed steps can go on or end"]
+pub struct PausedSteps {
+    batch: Batch,
+    lent_sampler: bool,
+}
+
+impl PausedSteps {
+    /// Goes on in the context that they left, which must have run nothing since.
+    pub fn resume(self, context: &mut Context) -> Steps<'_> {
+        Steps { context, batch: self.batch, lent_sampler: self.lent_sampler }
+    }
 }
 
 impl Context {
@@ -65,6 +82,11 @@ impl Steps<'_> {
     /// Stops, and gives the counts and times since the start.
     pub fn end(self) -> Counters {
         self.context.counters()
+    }
+
+    /// Gives the context back until [`PausedSteps::resume`].
+    pub fn pause(mut self) -> PausedSteps {
+        PausedSteps { batch: take(&mut self.batch), lent_sampler: take(&mut self.lent_sampler) }
     }
 
     fn run(&mut self) -> Result<()> {

@@ -8,6 +8,7 @@ mod exactness;
 mod generation;
 mod heads;
 mod model;
+mod options;
 mod reuse;
 mod sampling;
 mod serving;

@@ -30,8 +30,9 @@ pub struct ToolCall {
     pub arguments: Value,
 }
 
-/// One message of a [`Chat`].
-#[derive(Clone, Debug, PartialEq)]
+/// One message of a [`Chat`]. It deserializes from the form of OpenAI's API.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "super::openai::Turn")]
 pub struct Message {
     /// Who wrote it.
     pub role: Role,

@@ -3,6 +3,7 @@
 mod jinja;
 mod load;
 mod message;
+mod openai;
 mod program;
 mod seal;
 mod source;

@@ -1,6 +1,6 @@
 //! One line of JSON Lines. Chats are in the form of OpenAI's API.
 
-use chaski_text::{Chat, Message, Role, ToolCall};
+use chaski_text::{Chat, Message, Role};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -15,32 +15,6 @@ pub(super) enum Record {
     },
     /// With whether each message is one to learn.
     Chat(Chat, Vec<bool>),
-}
-
-#[derive(Deserialize)]
-#[serde(expecting = "an object with a role and content")]
-struct Turn {
-    role: Role,
-    #[serde(default)]
-    content: Value,
-    #[serde(alias = "reasoning", alias = "thinking")]
-    reasoning_content: Option<String>,
-    tool_calls: Option<Vec<Call>>,
-    tool_call_id: Option<String>,
-    name: Option<String>,
-    weight: Option<f64>,
-}
-
-#[derive(Deserialize)]
-struct Call {
-    id: Option<String>,
-    function: Function,
-}
-
-#[derive(Deserialize)]
-struct Function {
-    name: String,
-    arguments: Value,
 }
 
 /// Takes a field, where null counts as none. `what` says what it must be.
@@ -65,10 +39,7 @@ impl Record {
         let names: Vec<_> = fields.keys().take(8).cloned().collect();
         if let Some(turns) = take::<Vec<Value>>(&mut fields, "messages", "a list")? {
             let turns = turns.into_iter().enumerate().map(|(index, turn)| {
-                let turn =
-                    serde_json::from_value::<Turn>(turn).map_err(|error| Error::Invalid(error.to_string()));
-                turn.and_then(Turn::read)
-                    .map_err(|cause| Error::Invalid(format!("message {}: {cause}", index + 1)))
+                read_turn(&turn).map_err(|cause| Error::Invalid(format!("message {}: {cause}", index + 1)))
             });
             let (messages, learned) = turns.collect::<Result<(Vec<_>, Vec<_>)>>()?;
             let tools = take(&mut fields, "tools", "a list")?.unwrap_or_default();
@@ -87,34 +58,11 @@ impl Record {
     }
 }
 
-impl Turn {
-    /// The message, and whether it is one to learn.
-    fn read(self) -> Result<(Message, bool)> {
-        let weight = self.weight.unwrap_or(1.0);
-        require!(weight == 0.0 || weight == 1.0, "its weight must be 0 or 1, not {weight}");
-        let tool_calls: Vec<_> =
-            self.tool_calls.into_iter().flatten().map(Call::read).collect::<Result<_>>()?;
-        let content = match &self.content {
-            Value::String(text) => Some(text.clone()),
-            Value::Null if !tool_calls.is_empty() => Some(String::new()),
-            Value::Array(parts) => parts.iter().map(|part| part.get("text")?.as_str()).collect(),
-            _ => None,
-        };
-        let content =
-            content.ok_or_else(|| Error::Invalid("its content must be text, or parts that are".into()))?;
-        let Self { role, reasoning_content: reasoning, tool_call_id, name, .. } = self;
-        let is_learned = role == Role::Assistant && weight == 1.0;
-        Ok((Message { role, content, reasoning, tool_calls, tool_call_id, name }, is_learned))
-    }
-}
-
-impl Call {
-    fn read(self) -> Result<ToolCall> {
-        let Function { name, mut arguments } = self.function;
-        if let Value::String(text) = &arguments {
-            arguments = serde_json::from_str(text).unwrap_or_default();
-        }
-        require!(arguments.is_object(), "the arguments of its call of {name} are not a JSON object");
-        Ok(ToolCall { id: self.id.unwrap_or_default(), name, arguments })
-    }
+/// A message, and whether it is one to learn.
+fn read_turn(turn: &Value) -> Result<(Message, bool)> {
+    let message = Message::deserialize(turn).map_err(|error| Error::Invalid(error.to_string()))?;
+    let weight = &turn["weight"];
+    require!(weight.is_null() || *weight == 0.0 || *weight == 1.0, "its weight must be 0 or 1, not {weight}");
+    let is_learned = message.role == Role::Assistant && *weight != 0.0;
+    Ok((message, is_learned))
 }
