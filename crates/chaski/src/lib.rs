@@ -53,9 +53,9 @@ pub use context::{
 pub use conversion::Conversion;
 pub use device::ThreadPool;
 pub use engine::{
-    Completion, DiskCache, EmbedInput, EmbedRequest, Embedding, Engine, EngineOptions, Event, Finish,
-    FinishReason, LineLimits, Logprobs, Pending, Prompt, Request, Stats, Stream, Timings, Token, Truncate,
-    Usage,
+    Answer, Completion, Delta, DiskCache, EmbedInput, EmbedRequest, Embedding, Engine, EngineOptions, Event,
+    Finish, FinishReason, LineLimits, Logprobs, Pending, Prompt, ReplyStream, Request, Stats, Stream,
+    Timings, Token, Truncate, Usage,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use model::{Head, Model, ModelInfo, ModelOptions};

@@ -20,6 +20,8 @@ use std::io;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+pub use self::terminal::Downloads;
+
 /// Runs GGUF language models on your own machine.
 #[derive(Parser)]
 #[command(name = "chaski", version, max_term_width = 110, args_override_self = true)]

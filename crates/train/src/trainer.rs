@@ -79,6 +79,11 @@ impl Trainer {
         &self.network
     }
 
+    /// The examples that it learns from, and those held out.
+    pub fn data(&self) -> (&Dataset, &Dataset) {
+        (&self.training, &self.held_out)
+    }
+
     /// What has been measured so far.
     pub fn history(&self) -> &History {
         &self.history

@@ -53,6 +53,13 @@ impl EmbedRequest {
             adapters: None,
         }
     }
+
+    /// A reranker's scores for each document against a query.
+    pub fn ranking(query: &str, documents: &[impl AsRef<str>]) -> Self {
+        let inputs =
+            documents.iter().map(|document| EmbedInput::Texts(query.into(), document.as_ref().into()));
+        Self { pooling: Some(Pooling::Rank), ..Self::new(inputs) }
+    }
 }
 
 /// One input's result.

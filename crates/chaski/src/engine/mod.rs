@@ -1,5 +1,6 @@
 //! The high level: requests in, streams out, with batching and reuse looked after.
 
+mod answers;
 mod crew;
 mod disk;
 mod drafting;
@@ -21,9 +22,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chaski_models::Pooling;
 use chaski_program::KvType;
 
+pub use self::answers::{Answer, Delta, ReplyStream};
 use self::crew::Crew;
 pub use self::disk::DiskCache;
 use self::embedding::PreparedInputs;
@@ -197,9 +198,7 @@ impl Engine {
 
     /// Scores each document against a query. The raw score is the first of each result's values.
     pub fn rerank(&self, query: &str, documents: &[impl AsRef<str>], truncate: bool) -> Result<Pending> {
-        let inputs =
-            documents.iter().map(|document| EmbedInput::Texts(query.into(), document.as_ref().into()));
-        self.embed(EmbedRequest { pooling: Some(Pooling::Rank), truncate, ..EmbedRequest::new(inputs) })
+        self.embed(EmbedRequest { truncate, ..EmbedRequest::ranking(query, documents) })
     }
 
     fn chosen(&self, adapters: Option<Adapters>) -> Result<Adapters> {

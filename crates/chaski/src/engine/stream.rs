@@ -10,7 +10,7 @@ use std::time::Duration;
 use flume::r#async::RecvStream;
 use flume::{Receiver, RecvTimeoutError};
 
-use super::{Completion, Engine, Event, Token};
+use super::{Completion, Engine, Event, Logprobs, Token};
 use crate::{Error, Result};
 
 /// Results on their way from a worker. Dropping it tells the worker that nobody is reading.
@@ -73,6 +73,33 @@ impl<T> Replies<T> {
     }
 }
 
+/// The events of samples that have yet to end.
+#[derive(Debug)]
+pub(super) struct Gathered {
+    tokens: Vec<Vec<Token>>,
+    scores: Vec<Logprobs>,
+}
+
+impl Gathered {
+    pub fn new(samples: usize) -> Self {
+        Self { tokens: vec![Vec::new(); samples], scores: Vec::new() }
+    }
+
+    /// Gives the sample that `event` ends.
+    pub fn add(&mut self, event: Event) -> Option<Completion> {
+        match event {
+            Event::Prompt(scores) => self.scores = scores,
+            Event::Token(token) => self.tokens[token.sample].push(token),
+            Event::Finish(finish) => {
+                let tokens = std::mem::take(&mut self.tokens[finish.sample]);
+                let text = tokens.iter().map(|token| token.text.as_str()).collect();
+                return Some(Completion { text, tokens, prompt_logprobs: self.scores.clone(), finish });
+            }
+        }
+        None
+    }
+}
+
 /// A request's events, as a blocking iterator or an async stream. An error is the last of them.
 ///
 /// The engine never waits for it to be read. Dropping it cancels the request within a step.
@@ -112,18 +139,11 @@ impl Stream {
 
     /// Calls back with each token, and gives the samples that ended before it broke off.
     pub fn on_token(self, mut callback: impl FnMut(&Token) -> ControlFlow<()>) -> Result<Vec<Completion>> {
-        let mut tokens = vec![Vec::new(); self.samples];
-        let (mut scores, mut completions) = (Vec::new(), Vec::new());
+        let (mut gathered, mut completions) = (Gathered::new(self.samples), Vec::new());
         for event in self {
             match event? {
-                Event::Prompt(prompt_logprobs) => scores = prompt_logprobs,
                 Event::Token(token) if callback(&token).is_break() => break,
-                Event::Token(token) => tokens[token.sample].push(token),
-                Event::Finish(finish) => {
-                    let tokens = std::mem::take(&mut tokens[finish.sample]);
-                    let text = tokens.iter().map(|token| token.text.as_str()).collect();
-                    completions.push(Completion { text, tokens, prompt_logprobs: scores.clone(), finish });
-                }
+                event => completions.extend(gathered.add(event)),
             }
         }
         completions.sort_by_key(|completion| completion.finish.sample);

@@ -29,12 +29,12 @@ pub struct ModelInfo {
     options: ModelOptions,
 }
 
-fn locate(model: &Path) -> Result<Located> {
+fn locate(model: &Path, find: impl FnOnce(&str) -> formats::Result<Located>) -> Result<Located> {
     let missing = || Error::MissingModel(model.to_owned());
     if model.try_exists().unwrap_or(true) {
         return Ok(Located { path: model.to_owned(), quantize: None });
     }
-    formats::locate(model.to_str().ok_or_else(missing)?, &mut ()).map_err(|error| match error {
+    find(model.to_str().ok_or_else(missing)?).map_err(|error| match error {
         formats::Error::File { path, .. } if path == model => missing(),
         other => other.into(),
     })
@@ -49,7 +49,16 @@ impl ModelInfo {
 
     /// [`Self::open`], with the options that it will be loaded with.
     pub fn open_with(model: impl AsRef<Path>, options: &ModelOptions) -> Result<Self> {
-        let located = locate(model.as_ref())?;
+        Self::open_located(model.as_ref(), options, |name| formats::locate(name, &mut ()))
+    }
+
+    /// [`Self::open_with`], where `find` looks up a name that is no path, such as to show its download.
+    pub fn open_located(
+        model: &Path,
+        options: &ModelOptions,
+        find: impl FnOnce(&str) -> formats::Result<Located>,
+    ) -> Result<Self> {
+        let located = locate(model, find)?;
         let options = ModelOptions { quantize: options.quantize.or(located.quantize), ..options.clone() };
         let files = ModelFiles::open_with(&located.path, OpenOptions { mmap: options.mmap })?;
         let description = chaski_models::describe(&files)?;

@@ -1,6 +1,7 @@
 //! Tests of the library through its public interface.
 
 mod adapters;
+mod answers;
 mod context;
 mod disk;
 mod embedding;

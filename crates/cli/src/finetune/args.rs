@@ -2,27 +2,12 @@
 
 use std::num::NonZero;
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use anyhow::{Result, ensure};
 use chaski::formats::Mix;
-use chaski::train::{Decay, Method, NetworkOptions, Optimizer, Settings, TensorFilter};
-use clap::{Args, ValueEnum};
+use chaski::train::{Recipe, Settings};
+use clap::Args;
 
 use crate::flags::{ModelFlags, ModelName};
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum OptimizerName {
-    Adamw,
-    Sgd,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum DecayName {
-    Cosine,
-    Linear,
-    Constant,
-}
 
 #[derive(Args)]
 #[command(mut_arg("ctx_size", |flag| flag.help("The most tokens in an example [default: 1024]")))]
@@ -58,11 +43,11 @@ pub struct FinetuneArgs {
 
     /// Join each prompt and completion as they are, instead of making a chat of them
     #[arg(long, help_heading = "Data")]
-    pub raw: bool,
+    raw: bool,
 
     /// The share of the data to hold out for evaluation
-    #[arg(long, value_name = "SHARE", default_value_t = 0.05, help_heading = "Data")]
-    pub eval_split: f32,
+    #[arg(long, value_name = "SHARE", default_value_t = Recipe::default().eval_split, help_heading = "Data")]
+    eval_split: f32,
 
     /// Evaluate on this file instead
     #[arg(long, value_name = "FILE", conflicts_with = "eval_split", help_heading = "Data")]
@@ -74,7 +59,7 @@ pub struct FinetuneArgs {
 
     /// For the split, the order of examples and the adapter's start
     #[arg(short, long, value_name = "N", default_value_t = 0, help_heading = "Data")]
-    pub seed: u64,
+    seed: u64,
 
     #[command(flatten)]
     pub weights: WeightFlags,
@@ -97,9 +82,9 @@ pub struct WeightFlags {
     #[arg(long = "type", value_name = "TYPE", requires = "full")]
     pub mix: Option<Mix>,
 
-    /// The adapter's rank
-    #[arg(long, value_name = "N", default_value_t = 16)]
-    rank: usize,
+    /// The adapter's rank [default: 16]
+    #[arg(long, value_name = "N")]
+    rank: Option<usize>,
 
     /// The adapter is multiplied by alpha / rank [default: twice the rank]
     #[arg(long, value_name = "X")]
@@ -107,7 +92,7 @@ pub struct WeightFlags {
 
     /// Train only the tensors with one of these in their names, such as attn_q,attn_v or blk.7
     #[arg(long, value_name = "PARTS", value_delimiter = ',')]
-    pub tensors: Vec<String>,
+    tensors: Vec<String>,
 
     /// Always keep only the activations between layers, and compute the rest again
     #[arg(long)]
@@ -138,8 +123,8 @@ struct CourseFlags {
     accumulate: usize,
 
     /// The rule for updates
-    #[arg(long, alias = "opt", value_name = "NAME", default_value = "adamw")]
-    optimizer: OptimizerName,
+    #[arg(long, alias = "opt", value_name = "NAME", default_value = "adamw", value_parser = ["adamw", "sgd"])]
+    optimizer: String,
 
     /// For sgd [default: 0]
     #[arg(long, value_name = "X")]
@@ -154,8 +139,8 @@ struct CourseFlags {
     warmup: Option<usize>,
 
     /// How the rate then falls to zero
-    #[arg(long, value_name = "NAME", default_value = "cosine")]
-    decay: DecayName,
+    #[arg(long, value_name = "NAME", default_value = "cosine", value_parser = ["cosine", "linear", "constant"])]
+    decay: String,
 
     /// Each step shrinks matrices by this times the rate
     #[arg(long, alias = "wd", value_name = "X", default_value_t = Settings::default().weight_decay)]
@@ -166,62 +151,32 @@ struct CourseFlags {
     clip: f32,
 }
 
-/// Whether `part` is one or more whole words of a tensor's name, so that `blk.1` is not in `blk.12`.
-pub fn is_part_of(part: &str, name: &str) -> bool {
-    format!(".{name}.").contains(&format!(".{}.", part.trim()))
-}
-
 impl FinetuneArgs {
-    pub fn network_options(&self) -> NetworkOptions {
-        let (flags, usual) = (&self.weights, NetworkOptions::default());
-        let (rank, parts) = (flags.rank, flags.tensors.clone());
-        let filter: TensorFilter = Arc::new(move |name| parts.iter().any(|part| is_part_of(part, name)));
-        NetworkOptions {
-            method: if flags.full {
-                Method::Full
-            } else {
-                Method::Lora { rank, alpha: flags.alpha.unwrap_or(2.0 * rank as f32) }
-            },
-            filter: (!flags.tensors.is_empty()).then_some(filter),
+    pub fn recipe(&self) -> Recipe {
+        let (weights, course) = (&self.weights, &self.course);
+        Recipe {
+            full: weights.full,
+            rank: weights.rank,
+            alpha: weights.alpha,
+            tensors: weights.tensors.clone(),
+            recompute: weights.recompute,
+            transposes: !weights.no_transposes,
+            raw: self.raw,
+            eval_split: self.eval_split,
+            eval_data: self.eval_data.clone(),
+            eval_every: self.eval_every,
             seed: self.seed,
-            transposes: !flags.no_transposes,
-            activation_memory: if flags.recompute { 0 } else { usual.activation_memory },
-            ..usual
+            optimizer: course.optimizer.clone(),
+            momentum: course.momentum,
+            learning_rate: course.learning_rate,
+            decay: course.decay.clone(),
+            epochs: course.epochs,
+            steps: course.steps,
+            batch_size: course.batch_size,
+            accumulate: course.accumulate,
+            warmup: course.warmup,
+            weight_decay: course.weight_decay,
+            clip: course.clip,
         }
-    }
-
-    pub fn settings(&self) -> Result<Settings> {
-        let (flags, usual) = (&self.course, Settings::default());
-        ensure!(
-            flags.momentum.is_none() || flags.optimizer == OptimizerName::Sgd,
-            "--momentum needs --optimizer sgd"
-        );
-        let settings = Settings {
-            epochs: flags.epochs,
-            steps: flags.steps,
-            batch_size: flags.batch_size,
-            accumulation: flags.accumulate,
-            optimizer: match flags.optimizer {
-                OptimizerName::Adamw => Optimizer::default(),
-                OptimizerName::Sgd => Optimizer::Sgd { momentum: flags.momentum.unwrap_or(0.0) },
-            },
-            learning_rate: flags.learning_rate.unwrap_or(if self.weights.full {
-                2e-5
-            } else {
-                usual.learning_rate
-            }),
-            warmup: flags.warmup,
-            decay: match flags.decay {
-                DecayName::Cosine => Decay::Cosine,
-                DecayName::Linear => Decay::Linear,
-                DecayName::Constant => Decay::Constant,
-            },
-            weight_decay: flags.weight_decay,
-            clip: flags.clip,
-            seed: Some(self.seed),
-            evaluate_every: self.eval_every,
-        };
-        settings.check()?;
-        Ok(settings)
     }
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use chaski::ModelInfo;
-use chaski::train::{Base, DataReader, Event, SaveOptions, Settings, Trainer};
+use chaski::train::{self, Base, Event, SaveOptions, Trainer};
 use indicatif::HumanCount;
 use tempfile::NamedTempFile;
 
@@ -20,7 +20,6 @@ pub use self::args::FinetuneArgs;
 use self::progress::Progress;
 use crate::terminal::note;
 
-const DEFAULT_CONTEXT: usize = 1024;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
 /// By default, training runs at least this many times as long as its checkpoints take.
 const WORK_PER_CHECKPOINT: u32 = 20;
@@ -30,13 +29,15 @@ static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 pub fn run(args: FinetuneArgs) -> Result<()> {
     let curve = args.curve.clone().unwrap_or_else(|| args.output.with_extension("loss.svg"));
     let checkpoint = args.output.with_added_extension("checkpoint");
-    let settings = args.settings()?;
+    let recipe = args.recipe();
+    recipe.settings()?;
     let info = args.load.open(args.model.get())?;
     ensure!(curve != args.output && curve != checkpoint, "the curve needs a file of its own");
     [&args.output, &curve].into_iter().try_for_each(|path| check_output(path, &args, &info))?;
 
     let base = Base::new(&info)?;
-    let mut trainer = prepare(&args, &info, &base, settings, &checkpoint)?;
+    let mut trainer = base.trainer(&args.data, &recipe)?;
+    prepare(&mut trainer, &checkpoint, args.restart)?;
     learn(&mut trainer, &checkpoint, args.checkpoint_every.map(usize::from))?;
 
     let options =
@@ -53,17 +54,12 @@ pub fn run(args: FinetuneArgs) -> Result<()> {
     Ok(())
 }
 
-/// Finds out now, and not after hours, whether a result can be written.
 fn check_output(path: &Path, args: &FinetuneArgs, info: &ModelInfo) -> Result<()> {
-    let name = path.display();
-    ensure!(!path.is_dir(), "{name} is a folder; give the name of a file");
-    if let Ok(real) = path.canonicalize() {
-        let mut inputs = [info.files().path(), &args.data].into_iter().chain(args.eval_data.as_deref());
-        let is_input = inputs.any(|input| input.canonicalize().is_ok_and(|input| input == real));
-        ensure!(!is_input, "{name} is one of the inputs; give another name");
-    }
-    ensure!(args.force || path.symlink_metadata().is_err(), "{name} exists; --force replaces it");
-    tempfile::tempfile_in(folder_of(path)).with_context(|| format!("cannot write {name}"))?;
+    train::check_output(
+        path,
+        [info.files().path(), &args.data].into_iter().chain(args.eval_data.as_deref()),
+    )?;
+    ensure!(args.force || path.symlink_metadata().is_err(), "{} exists; --force replaces it", path.display());
     Ok(())
 }
 
@@ -71,43 +67,21 @@ fn folder_of(path: &Path) -> PathBuf {
     Path::new(".").join(path.parent().unwrap_or(path))
 }
 
-fn prepare(
-    args: &FinetuneArgs,
-    info: &ModelInfo,
-    base: &Base,
-    settings: Settings,
-    checkpoint: &Path,
-) -> Result<Trainer> {
-    let context = args.load.context().unwrap_or(DEFAULT_CONTEXT.min(info.description().trained_context));
-    let reader = DataReader { raw: args.raw, ..base.reader(context) };
-    let data = reader.read(&args.data)?;
-    let (training, held_out) = match &args.eval_data {
-        Some(path) => (data, reader.read(path)?),
-        None => data.split(args.eval_split, args.seed)?,
-    };
-    let network = base.network(&args.network_options())?;
-    for part in &args.weights.tensors {
-        let is_used = network.parameters().iter().any(|parameter| args::is_part_of(part, &parameter.name));
-        ensure!(
-            is_used,
-            "no tensor that can be trained has {part:?} in its name; `chaski inspect --tensors` lists them"
-        );
+fn prepare(trainer: &mut Trainer, checkpoint: &Path, restart: bool) -> Result<()> {
+    if checkpoint.exists() && !restart {
+        trainer.resume(checkpoint).map_err(|error| anyhow!("{error}; --restart starts afresh"))?;
+        note(format_args!("going on from step {} in {}", trainer.steps_done(), checkpoint.display()));
     }
-    let numbers: usize = network.parameters().iter().map(|parameter| parameter.values.len()).sum();
-    let summary = format!(
+    let numbers: usize = trainer.network().parameters().iter().map(|parameter| parameter.values.len()).sum();
+    let (training, held_out) = trainer.data();
+    note(format_args!(
         "training {} numbers on {} examples of {} tokens, with {} more held out",
         HumanCount(numbers as u64),
         HumanCount(training.examples().len() as u64),
         HumanCount(training.tokens() as u64),
         HumanCount(held_out.examples().len() as u64),
-    );
-    let mut trainer = Trainer::new(network, training, held_out, settings)?;
-    if checkpoint.exists() && !args.restart {
-        trainer.resume(checkpoint).map_err(|error| anyhow!("{error}; --restart starts afresh"))?;
-        note(format_args!("going on from step {} in {}", trainer.steps_done(), checkpoint.display()));
-    }
-    note(summary);
-    Ok(trainer)
+    ));
+    Ok(())
 }
 
 /// Runs to the end, with a checkpoint now and then and on Ctrl-C.

@@ -20,6 +20,8 @@
 //! # Ok::<(), chaski::Error>(())
 //! ```
 
+mod recipe;
+
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -29,6 +31,7 @@ use chaski_models::{BuildOptions, Export};
 use chaski_text::{ChatTemplate, Tokenizer};
 pub use chaski_train::*;
 
+pub use self::recipe::{Recipe, check_output};
 use crate::model::{free_memory, thread_pool};
 use crate::{Conversion, ModelInfo, system};
 

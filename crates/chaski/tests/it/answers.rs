@@ -1,0 +1,46 @@
+//! Streams read as reasoning, text and tool calls.
+
+use chaski::text::{ChatTemplate, Encode, Reply, ReplyCall, ReplyOptions};
+use chaski::{Chat, Delta, Message, ReplyStream, Request};
+use serde_json::json;
+
+use crate::support::{engine, scripted, twin};
+
+const TEMPLATE: &str = "{{ tools | tojson }}{% for m in messages %}{{ m.role }}: \
+    {% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}\
+    {% for call in m.tool_calls %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}\n\
+    {% endfor %}{% if add_generation_prompt %}assistant: {% endif %}";
+const WRITTEN: &str =
+    r#"<think>Far.</think>Going.<tool_call>{"name": "run", "arguments": {"km": 2}}</tool_call>"#;
+
+#[test]
+fn each_samples_deltas_add_up_to_its_answer() {
+    let model = twin("llama");
+    let (tokenizer, engine) = (model.tokenizer(), engine(&model, |_| {}));
+    let parameters = json!({"type": "object", "properties": {"km": {"type": "integer"}}});
+    let tool = json!({"type": "function", "function": {"name": "run", "parameters": parameters}});
+    let chat = Chat { tools: vec![tool], ..Chat::new([Message::user("Go")]) };
+    let template = ChatTemplate::new(TEMPLATE, tokenizer.special_tokens()).unwrap();
+    let prepared = template.prepare(tokenizer, &chat, &ReplyOptions::default()).unwrap();
+    let script = tokenizer.encode(WRITTEN, Encode::default()).unwrap();
+    let request = scripted(&model, Request { samples: 2, ..Request::new(prepared.ids) }, &script);
+
+    let call = ReplyCall { name: "run".into(), arguments: r#"{"km":2}"#.into(), complete: true };
+    let parsed = Reply { reasoning: "Far.".into(), text: "Going.".into(), calls: vec![call] };
+    let plain = Reply { text: WRITTEN.into(), ..Reply::default() };
+    for (parser, expected, reason) in [(Some(prepared.parser), parsed, "tool_calls"), (None, plain, "stop")] {
+        let mut stream = ReplyStream::new(engine.submit(request.clone()).unwrap(), parser);
+        let mut joined = [Reply::default(), Reply::default()];
+        for Delta { sample, added, .. } in stream.by_ref().map(Result::unwrap) {
+            joined[sample].reasoning += &added.reasoning;
+            joined[sample].text += &added.text;
+            joined[sample].calls.extend(added.calls);
+        }
+        assert_eq!(joined, [expected.clone(), expected.clone()]);
+        assert_eq!(stream.answers().len(), 2);
+        for (sample, answer) in stream.answers().iter().enumerate() {
+            assert_eq!((answer.completion.finish.sample, answer.completion.text.as_str()), (sample, WRITTEN));
+            assert_eq!((&answer.reply, answer.reason()), (&expected, reason));
+        }
+    }
+}
