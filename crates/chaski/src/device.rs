@@ -52,13 +52,11 @@ impl Weights {
 /// The back end of one context or worker.
 pub(crate) struct Device {
     backend: CpuBackend,
-    /// Carries cells from block to block.
-    transit: Vec<u8>,
 }
 
 impl Device {
     pub fn new(model: &Model, kv: KvType, pool: ThreadPool) -> Self {
-        Self { backend: CpuBackend::new(model.weights().nearest().clone(), kv, pool), transit: Vec::new() }
+        Self { backend: CpuBackend::new(model.weights().nearest().clone(), kv, pool) }
     }
 
     /// Sets aside the buffers for a step of `tokens` rows, `outputs` of which want logits.
@@ -93,13 +91,6 @@ impl Store for Device {
     }
 
     fn copy(&mut self, kind: BlockKind, from: (BlockId, usize), to: (BlockId, usize), count: usize) {
-        // A few cells at a time stay in the processor's cache, and add nothing to the peak.
-        const CELLS: usize = 4;
-        for done in (0..count).step_by(CELLS) {
-            let cells = |first: usize| first + done..first + count.min(done + CELLS);
-            self.transit.resize(cells(0).len() * self.backend.cell_bytes(kind), 0);
-            self.backend.read(kind, from.0, cells(from.1), &mut self.transit);
-            self.backend.write(kind, to.0, cells(to.1), &self.transit);
-        }
+        self.backend.copy(kind, from, to, count);
     }
 }

@@ -182,7 +182,7 @@ impl From<RunError> for Error {
         match error {
             RunError::Aborted => Self::Aborted,
             RunError::InvalidStep(cause) => Self::InvalidRequest(cause),
-            RunError::OutOfMemory(_) => Self::Device(error.to_string()),
+            RunError::OutOfMemory(_) | RunError::DeviceLost(_) => Self::Device(error.to_string()),
         }
     }
 }

@@ -45,6 +45,8 @@ impl StepRows {
             runs,
             outputs: &self.outputs,
             logits: self.with_logits.len(),
+            top: None,
+            imports: &[],
         }
     }
 }

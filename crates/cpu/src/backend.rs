@@ -22,24 +22,29 @@ pub struct CpuBackend {
     arena: Option<Region>,
     buffers: Vec<View<f32>>,
     lists: Lists,
+    /// Carries cells from block to block.
+    transit: Vec<u8>,
 }
 
 impl CpuBackend {
     /// A back end with an empty cache.
     pub fn new(model: CpuModel, kv: KvType, pool: Pool) -> Self {
         let blocks = Blocks::new(&model.program().cache, kv, model.isa());
-        Self { model, kv, pool, blocks, arena: None, buffers: Vec::new(), lists: Lists::default() }
+        Self {
+            model,
+            kv,
+            pool,
+            blocks,
+            arena: None,
+            buffers: Vec::new(),
+            lists: Lists::default(),
+            transit: Vec::new(),
+        }
     }
 
     /// Changes the threads that later steps use.
     pub fn set_pool(&mut self, pool: Pool) {
         self.pool = pool;
-    }
-
-    /// Sets aside the buffers for steps of up to this many rows. They cost memory only once used.
-    pub fn reserve(&mut self, tokens: usize, outputs: usize, logits: usize) -> Result<(), RunError> {
-        let schedules = self.model.program().passes.iter().map(|pass| self.model.0.schedule(pass.role, true));
-        grown(&mut self.arena, compute_bytes(schedules, tokens, outputs, logits)).map(drop)
     }
 }
 
@@ -83,7 +88,14 @@ impl Backend for CpuBackend {
                     .for_each(|index| hooks.observe(&pass.nodes[index], completed(Value(index))));
             }
         }
-        Ok(Outputs { hidden: completed(pass.hidden), logits: pass.logits.map_or(&[], completed) })
+        pass.exports.iter().enumerate().for_each(|(index, &value)| hooks.export(index, completed(value)));
+        Ok(Outputs { hidden: completed(pass.hidden), logits: pass.logits.map_or(&[], completed), top: &[] })
+    }
+
+    /// The buffers cost memory only once used.
+    fn reserve(&mut self, tokens: usize, outputs: usize, logits: usize) -> Result<(), RunError> {
+        let schedules = self.model.program().passes.iter().map(|pass| self.model.0.schedule(pass.role, true));
+        grown(&mut self.arena, compute_bytes(schedules, tokens, outputs, logits)).map(drop)
     }
 
     fn allocate(&mut self, kind: BlockKind, id: BlockId) -> Result<(), RunError> {
@@ -98,12 +110,37 @@ impl Backend for CpuBackend {
         self.blocks.cell_bytes(kind)
     }
 
-    fn read(&self, kind: BlockKind, id: BlockId, cells: Range<usize>, bytes: &mut [u8]) {
+    fn read(
+        &self,
+        kind: BlockKind,
+        id: BlockId,
+        cells: Range<usize>,
+        bytes: &mut [u8],
+    ) -> Result<(), RunError> {
         self.blocks.read(kind, id, cells, bytes);
+        Ok(())
     }
 
-    fn write(&mut self, kind: BlockKind, id: BlockId, cells: Range<usize>, bytes: &[u8]) {
+    fn write(
+        &mut self,
+        kind: BlockKind,
+        id: BlockId,
+        cells: Range<usize>,
+        bytes: &[u8],
+    ) -> Result<(), RunError> {
         self.blocks.write(kind, id, cells, bytes);
+        Ok(())
+    }
+
+    fn copy(&mut self, kind: BlockKind, from: (BlockId, usize), to: (BlockId, usize), count: usize) {
+        // A few cells at a time stay in the processor's cache, and add nothing to the peak.
+        const CELLS: usize = 4;
+        for done in (0..count).step_by(CELLS) {
+            let cells = |first: usize| first + done..first + count.min(done + CELLS);
+            self.transit.resize(cells(0).len() * self.blocks.cell_bytes(kind), 0);
+            self.blocks.read(kind, from.0, cells(from.1), &mut self.transit);
+            self.blocks.write(kind, to.0, cells(to.1), &self.transit);
+        }
     }
 
     fn shift_keys(&mut self, group: usize, page: BlockId, cells: Range<usize>, shift: i32) {

@@ -10,11 +10,11 @@ use crate::{Role, Rows, Step, Value, Vector};
 /// A matrix of a few long rows, in half floats, which halves what a step reads.
 ///
 /// Its rows go in bands and its columns in tiles, both padded with zeros, so that a band is read in
-/// order whatever the width of a back end's vectors.
+/// order whatever the width of a back end's vectors. Clones share the numbers.
 #[derive(Clone, Debug)]
 pub struct Factor {
     width: usize,
-    blocks: Vec<FactorBlock>,
+    blocks: Arc<[FactorBlock]>,
     /// A power of two that brings the numbers into the range where half floats lose least.
     unit: f32,
 }
@@ -40,7 +40,7 @@ impl Factor {
             let block = &mut blocks[row / Self::BAND * tiles + column / Self::TILE];
             block[row % Self::BAND][column % Self::TILE] = f16::from_f32(number(row, column) / unit);
         });
-        Self { width, blocks, unit }
+        Self { width, blocks: blocks.into(), unit }
     }
 
     /// Its columns.
@@ -112,19 +112,20 @@ pub struct Change {
 #[derive(Clone, Debug, Default)]
 pub struct Adapter {
     /// For each role, and then each node.
-    changes: [Vec<Change>; 3],
+    changes: Vec<Vec<Change>>,
 }
 
 impl Adapter {
     /// What it does to a node.
     #[inline]
     pub fn change(&self, role: Role, node: Value) -> Option<&Change> {
-        self.changes[role as usize].get(node.0)
+        self.changes.get(role.index())?.get(node.0)
     }
 
     /// The same, to be filled in with parts that have the node's sizes.
     pub fn change_mut(&mut self, role: Role, node: Value) -> &mut Change {
-        let changes = &mut self.changes[role as usize];
+        self.changes.resize_with(self.changes.len().max(role.index() + 1), Vec::new);
+        let changes = &mut self.changes[role.index()];
         changes.resize_with(changes.len().max(node.0 + 1), Change::default);
         &mut changes[node.0]
     }

@@ -151,7 +151,7 @@ impl Builder {
             self.fail("result", "its rows were not selected".into());
         }
         let nodes = std::mem::take(&mut self.nodes);
-        self.program.passes.push(Pass { role, causal, nodes, hidden, logits });
+        self.program.passes.push(Pass { role, causal, nodes, hidden, logits, exports: Vec::new() });
     }
 
     /// The program, or its first fault.

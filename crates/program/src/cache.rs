@@ -69,7 +69,7 @@ pub struct KvGroup {
 }
 
 /// Names a [`KvLayer`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct KvSlot {
     /// Its group's index.
     pub group: usize,

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::{
     Attention, DeltaRule, Experts, Input, KvLayer, Lookup, Node, Op, Pass, Program, Projection, Role, Rows,
-    RunError, ScoreBias, Shape, Step, Value,
+    RunError, ScoreBias, Shape, Step, Top, Value,
 };
 
 type Checked<T = ()> = Result<T, String>;
@@ -126,6 +126,7 @@ fn result_width(op: &Op, width: &dyn Fn(Value) -> usize, program: &Program) -> C
             check_delta_rule(rule, width, program)?;
             width(rule.value)
         }
+        Op::Import { .. } => return Err("only a cut makes imports".into()),
     })
 }
 
@@ -199,7 +200,8 @@ impl Step<'_> {
 
     fn check(&self, pass: &Pass, program: &Program) -> Checked {
         let rows = self.positions.len();
-        let is_recurrent = program.cache.state_len > 0 && pass.role != Role::Head;
+        let recurs = |node: &Node| matches!(node.op, Op::Convolve { .. } | Op::DeltaRule(_));
+        let is_recurrent = program.cache.state_len > 0 && pass.nodes.iter().any(recurs);
         let mut covered = 0;
         for run in self.runs {
             require(run.rows.start == covered && !run.rows.is_empty(), "the runs do not follow each other")?;
@@ -212,11 +214,23 @@ impl Step<'_> {
         require(self.segments.is_empty() || self.segments.len() == rows, "some rows have no segment")?;
         require(self.outputs.iter().all(|&row| row < rows), "an output is not a row of the step")?;
         require(self.logits <= self.outputs.len(), "there are more logit rows than outputs")?;
-        require(self.logits == 0 || pass.logits.is_some(), "the model gives no logits")?;
+        let is_piece = matches!(pass.role, Role::Piece(_));
+        require(self.logits == 0 || pass.logits.is_some() || is_piece, "the model gives no logits")?;
+        if let (Some(Top { count, among }), Some(logits)) = (self.top, pass.logits) {
+            let fits = (1..=among.min(Top::MAX)).contains(&count) && among <= pass.shape(logits).width;
+            require(fits, "it asks for more of the best logits than there can be")?;
+        }
         if let Input::Tokens(tokens) | Input::Paired(tokens, _) = self.input {
             equal("the count of tokens", tokens.len(), rows)?;
         }
         for node in &pass.nodes {
+            if let Op::Import { slot } = node.op {
+                let numbers = self.count(node.shape.rows) * node.shape.width;
+                require(
+                    self.imports.get(slot).is_some_and(|rows| rows.len() == numbers),
+                    "an import is missing",
+                )?;
+            }
             let Op::Embed { table, by } = node.op else { continue };
             if let (Lookup::Input, Input::Embeddings(numbers) | Input::Paired(_, numbers)) = (by, self.input)
             {

@@ -40,13 +40,15 @@ pub enum Op {
     Convolve { input: Value, convolution: Convolution },
     /// See [`DeltaRule`].
     DeltaRule(DeltaRule),
+    /// Rows that an earlier piece computed: [`Step::imports`](crate::Step::imports) at `slot`.
+    Import { slot: usize },
 }
 
 impl Op {
     /// The values that it reads.
     pub fn inputs(&self) -> Vec<Value> {
         match self {
-            Self::Embed { .. } => vec![],
+            Self::Embed { .. } | Self::Import { .. } => vec![],
             Self::Norm { input, .. }
             | Self::Linear { input, .. }
             | Self::HeadLinear { input, .. }
@@ -76,6 +78,14 @@ impl Op {
         }
     }
 
+    /// The matrices that it reads.
+    pub fn matrices(&self) -> Vec<MatrixId> {
+        match self {
+            Self::Embed { table, .. } => vec![*table],
+            _ => self.projections().iter().map(|projection| projection.matrix).collect(),
+        }
+    }
+
     /// A lower-case word for its kind.
     pub fn kind(&self) -> &'static str {
         match self {
@@ -94,6 +104,7 @@ impl Op {
             Self::Experts { .. } => "experts",
             Self::Convolve { .. } => "convolve",
             Self::DeltaRule(_) => "delta_rule",
+            Self::Import { .. } => "import",
         }
     }
 }

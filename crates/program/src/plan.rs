@@ -21,7 +21,7 @@ impl Plan {
                 last_use[input.0] = index;
             }
         }
-        for result in pass.logits.into_iter().chain([pass.hidden]) {
+        for result in pass.results() {
             last_use[result.0] = usize::MAX;
         }
 

@@ -55,13 +55,29 @@ pub struct Node {
 /// What a pass is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// The pass that gives the model's results. Every program has one.
+    /// The pass that gives the model's results. Every model has one.
     Main,
     /// An encoder-decoder's first half, which fills the cache's encoder pages.
     Encoder,
     /// A prediction head, which guesses the token after next. Each row is [`Input::Paired`](crate::Input::Paired):
     /// a token, and the hidden state before it, which is the main pass's or else its own last one.
     Head,
+    /// A stretch of one of those passes, in the program that a [`Cut`](crate::Cut) gives a device.
+    /// Its `hidden` has no columns.
+    Piece(usize),
+}
+
+impl Role {
+    /// A small number of its own.
+    #[inline]
+    pub(crate) fn index(self) -> usize {
+        match self {
+            Self::Main => 0,
+            Self::Encoder => 1,
+            Self::Head => 2,
+            Self::Piece(piece) => 3 + piece,
+        }
+    }
 }
 
 /// A list of ops that runs from first to last.
@@ -77,12 +93,19 @@ pub struct Pass {
     pub hidden: Value,
     /// Scores of the next token or of a classifier's labels, over [`Rows::Logits`].
     pub logits: Option<Value>,
+    /// What later pieces need of a [`Role::Piece`]; see [`Hooks::export`](crate::Hooks::export).
+    pub exports: Vec<Value>,
 }
 
 impl Pass {
     /// The shape of a value.
     pub fn shape(&self, value: Value) -> Shape {
         self.nodes[value.0].shape
+    }
+
+    /// The values that outlive it.
+    pub fn results(&self) -> impl Iterator<Item = Value> {
+        self.exports.iter().copied().chain(self.logits).chain([self.hidden])
     }
 }
 

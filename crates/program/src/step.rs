@@ -69,6 +69,20 @@ impl Run<'_> {
     }
 }
 
+/// The part of each row of logits that is enough for the caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Top {
+    /// How many of the best: at least 1, and at most `among` and [`Self::MAX`].
+    pub count: usize,
+    /// The columns that compete, from the first. The rest are padding.
+    pub among: usize,
+}
+
+impl Top {
+    /// The most that a step may ask for.
+    pub const MAX: usize = 128;
+}
+
 /// The work of one pass.
 #[derive(Clone, Copy, Debug)]
 pub struct Step<'a> {
@@ -88,6 +102,10 @@ pub struct Step<'a> {
     pub outputs: &'a [usize],
     /// How many of `outputs`, from the first, also want logits.
     pub logits: usize,
+    /// Lets a back end give [`Outputs::top`](crate::Outputs::top), if that is cheaper than whole rows.
+    pub top: Option<Top>,
+    /// The rows of each slot that [`Op::Import`](crate::Op::Import) reads.
+    pub imports: &'a [Vec<f32>],
 }
 
 impl<'a> Step<'a> {

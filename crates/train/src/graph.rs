@@ -106,9 +106,12 @@ impl Graph {
                 }
                 Op::Linear { .. } | Op::HeadLinear { .. } | Op::Scale { .. } | Op::Convolve { .. } => trained,
                 Op::Norm { .. } | Op::Activate { .. } | Op::Experts { .. } | Op::DeltaRule(_) => true,
-                Op::Embed { .. } | Op::Rope { .. } | Op::Add { .. } | Op::Join { .. } | Op::Select { .. } => {
-                    false
-                }
+                Op::Embed { .. }
+                | Op::Rope { .. }
+                | Op::Add { .. }
+                | Op::Join { .. }
+                | Op::Select { .. }
+                | Op::Import { .. } => false,
             };
             let learns = trained || inputs.iter().any(|&input| links[input].learns);
             links.push(Link { inputs, learns, rereads: rereads && learns, ..Link::default() });

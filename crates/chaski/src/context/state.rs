@@ -66,20 +66,19 @@ impl Context {
 
     /// Writes what [`Self::state_bytes`] gives, a block at a time.
     pub fn write_state(&self, part: StatePart, sink: impl Write) -> Result<()> {
-        self.write_contents(&self.contents(part)?, sink).map_err(Error::io("write the state"))
+        self.write_contents(&self.contents(part)?, sink, "write the state")
     }
 
     /// Saves a part to a file that only its owner can read. Whatever happens meanwhile, the path
     /// holds the old file or the new one, whole.
     pub fn save_state(&self, part: StatePart, path: impl AsRef<Path>) -> Result<()> {
         let (path, contents) = (path.as_ref(), self.contents(part)?);
-        let save = || {
-            let draft = tempfile::Builder::new().suffix(".draft").tempfile_in(path.with_file_name("."))?;
-            self.write_contents(&contents, BufWriter::new(draft.as_file()))?;
-            draft.as_file().sync_all()?;
-            draft.persist(path).map(drop).map_err(io::Error::from)
-        };
-        save().map_err(Error::io(format!("write {}", path.display())))
+        let action = &format!("write {}", path.display());
+        let draft = tempfile::Builder::new().suffix(".draft").tempfile_in(path.with_file_name("."));
+        let draft = draft.map_err(Error::io(action))?;
+        self.write_contents(&contents, BufWriter::new(draft.as_file()), action)?;
+        draft.as_file().sync_all().map_err(Error::io(action))?;
+        draft.persist(path).map(drop).map_err(io::Error::from).map_err(Error::io(action))
     }
 
     /// Restores a part from a file. See [`Self::read_state`].
@@ -154,8 +153,8 @@ impl Context {
         Ok(contents)
     }
 
-    fn write_contents(&self, contents: &Contents, sink: impl Write) -> io::Result<()> {
-        let mut writer = Writer::begin(sink, &self.identity(), &contents.words)?;
+    fn write_contents(&self, contents: &Contents, sink: impl Write, action: &str) -> Result<()> {
+        let mut writer = Writer::begin(sink, &self.identity(), &contents.words).map_err(Error::io(action))?;
         let mut bytes = Vec::new();
         for (sequence, piece) in &contents.pieces {
             bytes.resize(self.piece_bytes(piece), 0);
@@ -164,10 +163,10 @@ impl Context {
                 sequence.block(piece),
                 piece.cells_in_block(),
                 &mut bytes,
-            );
-            writer.write(&bytes)?;
+            )?;
+            writer.write(&bytes).map_err(Error::io(action))?;
         }
-        writer.end()
+        writer.end().map_err(Error::io(action))
     }
 
     /// Leaves in `read` every track that it began, even on failure.
@@ -213,7 +212,7 @@ impl Context {
                             block,
                             piece.cells_in_block(),
                             &bytes,
-                        );
+                        )?;
                         continue;
                     }
                     [IN_CONTEXT] => {

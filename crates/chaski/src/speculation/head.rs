@@ -78,6 +78,8 @@ impl Drafter for Head {
                 runs: &[sequence.row_at(cell)],
                 outputs: &[0],
                 logits: usize::from(index + 1 == ahead.len()),
+                top: None,
+                imports: &[],
             };
             let outputs = blocks.store.backend_mut().run(&step, &mut NoHooks).ok()?;
             outputs.hidden.clone_into(&mut self.hidden);

@@ -155,6 +155,9 @@ impl Runner<'_> {
             Op::Select { input, rows } => {
                 result.copy_from_slice(self.input(*input, self.step.selected(*rows, row)))
             }
+            Op::Import { slot } => {
+                result.copy_from_slice(&self.step.imports[*slot][row * result.len()..][..result.len()]);
+            }
             op => unreachable!("{} has a stage of its own", op.kind()),
         }
         if self.is_adapted {

@@ -20,8 +20,8 @@ fn rotating_attention() -> Arc<Program> {
 
 fn move_cells(backend: &mut dyn Backend, from: (BlockId, usize), to: (BlockId, usize), count: usize) {
     let mut bytes = vec![0; count * backend.cell_bytes(PAGE)];
-    backend.read(PAGE, from.0, from.1..from.1 + count, &mut bytes);
-    backend.write(PAGE, to.0, to.1..to.1 + count, &bytes);
+    backend.read(PAGE, from.0, from.1..from.1 + count, &mut bytes).unwrap();
+    backend.write(PAGE, to.0, to.1..to.1 + count, &bytes).unwrap();
 }
 
 #[test]
@@ -32,7 +32,7 @@ fn a_copied_prefix_continues_with_the_same_bits() {
         let [mut first, mut fork] = [0, 1].map(|id| Sequence::new(&mut backend, &program, id, &inputs));
         let expected = feed(&mut backend, &mut first, 100);
         for (page, count) in [(0, 64), (1, 21)] {
-            move_cells(&mut backend, (first.pages[0][page], 0), (fork.pages[0][page], 0), count);
+            backend.copy(PAGE, (first.pages[0][page], 0), (fork.pages[0][page], 0), count);
         }
         (fork.cells, fork.inputs) = (85, &inputs[85 * WIDTH..]);
         assert_eq!(bits(&feed(&mut backend, &mut fork, 15)), bits(&expected[85 * 40..]), "{isa} with {kv:?}");

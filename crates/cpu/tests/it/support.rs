@@ -122,7 +122,7 @@ impl<'a> Sequence<'a> {
         let mut allocate = |kind, block, cells: usize| {
             backend.allocate(kind, block).unwrap();
             // All ones is NaN, which shows up any use of a cell that nothing wrote.
-            backend.write(kind, block, 0..cells, &vec![255; cells * backend.cell_bytes(kind)]);
+            backend.write(kind, block, 0..cells, &vec![255; cells * backend.cell_bytes(kind)]).unwrap();
         };
         for (group, pages) in pages.iter().enumerate() {
             pages.iter().for_each(|&page| allocate(BlockKind::Page(group), page, PAGE_CELLS));
@@ -176,6 +176,8 @@ pub fn step(
         runs: &runs,
         outputs: &outputs,
         logits: 0,
+        top: None,
+        imports: &[],
     };
     let hidden = backend.run(&step, hooks)?.hidden;
     let width = hidden.len() / outputs.len();

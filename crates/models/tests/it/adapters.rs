@@ -18,17 +18,17 @@ fn case(name: &str) -> PathBuf {
 }
 
 /// Each case's folder, with what PEFT gave.
-fn cases() -> Vec<(PathBuf, Expected)> {
+pub fn cases() -> Vec<(PathBuf, Expected)> {
     let folders =
         case("").read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir());
     folders.map(|path| (path.clone(), Expected::read(&path.join("expected.json")))).collect()
 }
 
-fn read(adapter: impl AsRef<Path>, model: impl AsRef<Path>) -> Result<Lora> {
+pub fn read(adapter: impl AsRef<Path>, model: impl AsRef<Path>) -> Result<Lora> {
     Lora::read(&ModelFiles::open(adapter)?, &ModelFiles::open(model)?)
 }
 
-fn scaled(adapter: Adapter, scale: f32) -> Scaled {
+pub fn scaled(adapter: Adapter, scale: f32) -> Scaled {
     Scaled { adapter: Arc::new(adapter), scale }
 }
 

@@ -11,7 +11,7 @@ use crate::sequence::{Piece, Rows, Sequence};
 use crate::support::{Parts, build, folder, gguf, refusal, twin};
 
 /// Each twin, with the files of its model and of its head in both forms.
-fn headed() -> Vec<(&'static str, PathBuf, PathBuf)> {
+pub fn headed() -> Vec<(&'static str, PathBuf, PathBuf)> {
     let own = |name| [gguf(name), folder(name)].map(|path| (name, path.clone(), path));
     let companions = [(gguf("gemma4"), "mtp-model.gguf"), (folder("gemma4"), "mtp-hf")]
         .map(|(model, head)| ("gemma4", model, twin("gemma4").join(head)));
@@ -22,12 +22,12 @@ fn open(path: impl AsRef<Path>) -> ModelFiles {
     ModelFiles::open(path).unwrap()
 }
 
-fn with_head(model: impl AsRef<Path>, head: impl AsRef<Path>) -> Result<Program> {
+pub fn with_head(model: impl AsRef<Path>, head: impl AsRef<Path>) -> Result<Program> {
     chaski_models::build_with_head(&open(&model), &open(&head), &BuildOptions::default())
 }
 
 /// Guesses twice in a row before each token, as `scripts/twins/guesses.c` does.
-fn guesses(program: Program, tokens: &[u32], start: &Start) -> Rows {
+pub fn guesses(program: Program, tokens: &[u32], start: &Start) -> Rows {
     let stores =
         program.pass(Role::Head).unwrap().nodes.iter().any(|node| matches!(node.op, Op::StoreKv { .. }));
     let (mut sequence, mut model, mut head) =

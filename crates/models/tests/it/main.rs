@@ -2,6 +2,7 @@
 
 mod adapters;
 mod controls;
+mod cuts;
 mod describing;
 mod exports;
 mod heads;

@@ -84,6 +84,8 @@ impl Sequence {
             runs: &[run],
             outputs,
             logits: if pass.logits.is_some() { outputs.len() } else { 0 },
+            top: None,
+            imports: &[],
         };
         let results = self.backend.run(&step, &mut NoHooks).unwrap();
         rows.hidden.extend(results.hidden.chunks(pass.shape(pass.hidden).width).map(<[f32]>::to_vec));

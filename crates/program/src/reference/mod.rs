@@ -7,8 +7,8 @@ mod sequences;
 use std::{collections::HashMap, ops::Range, sync::Arc};
 
 use crate::{
-    Backend, BlockId, BlockKind, Hooks, KvLayer, KvSlot, MemoryUse, Op, Outputs, PAGE_CELLS, Program,
-    RunError, Step,
+    Backend, BlockId, BlockKind, Hooks, KvLayer, KvSlot, MemoryUse, Op, Outputs, PAGE_CELLS, Program, Ranked,
+    RunError, Step, Top,
 };
 
 /// Runs a program slowly and simply.
@@ -18,17 +18,26 @@ pub struct Reference {
     /// In a page, each cell holds each layer's keys and then its values.
     blocks: HashMap<(BlockKind, BlockId), Vec<f32>>,
     values: Vec<Vec<f32>>,
+    top: Vec<Ranked>,
 }
 
 fn layer_len(layer: &KvLayer) -> usize {
     layer.heads * (layer.key_width + layer.value_width)
 }
 
+fn best(logits: &[f32], top: Top) -> Vec<Ranked> {
+    let ranked = |(token, &logit): (u32, &f32)| Ranked { token, logit: logit.min(f32::INFINITY) };
+    let mut all: Vec<_> = (0..).zip(&logits[..top.among]).map(ranked).collect();
+    all.sort_by(|a, b| b.logit.partial_cmp(&a.logit).expect("`min` left no NaN"));
+    all.truncate(top.count);
+    all
+}
+
 impl Reference {
     /// Decodes all of the program's weights to f32.
     pub fn new(program: Arc<Program>) -> Self {
         let matrices = program.matrices.iter().map(|matrix| matrix.to_f32()).collect();
-        Self { program, matrices, blocks: HashMap::new(), values: Vec::new() }
+        Self { program, matrices, blocks: HashMap::new(), values: Vec::new(), top: Vec::new() }
     }
 
     fn cell_len(&self, kind: BlockKind) -> usize {
@@ -78,8 +87,16 @@ impl Backend for Reference {
             }
             self.values.push(result);
         }
+        for (index, value) in pass.exports.iter().enumerate() {
+            hooks.export(index, &self.values[value.0]);
+        }
         let logits = pass.logits.map_or(&[][..], |logits| &self.values[logits.0]);
-        Ok(Outputs { hidden: &self.values[pass.hidden.0], logits })
+        let hidden = &self.values[pass.hidden.0];
+        let (Some(top), Some(value)) = (step.top, pass.logits) else {
+            return Ok(Outputs { hidden, logits, top: &[] });
+        };
+        self.top = logits.chunks(pass.shape(value).width).flat_map(|row| best(row, top)).collect();
+        Ok(Outputs { hidden, logits: &[], top: &self.top })
     }
 
     fn allocate(&mut self, kind: BlockKind, id: BlockId) -> Result<(), RunError> {
@@ -97,15 +114,35 @@ impl Backend for Reference {
         self.cell_len(kind) * size_of::<f32>()
     }
 
-    fn read(&self, kind: BlockKind, id: BlockId, cells: Range<usize>, bytes: &mut [u8]) {
+    fn read(
+        &self,
+        kind: BlockKind,
+        id: BlockId,
+        cells: Range<usize>,
+        bytes: &mut [u8],
+    ) -> Result<(), RunError> {
         let (block, size) = (bytemuck::cast_slice(&self.blocks[&(kind, id)]), self.cell_bytes(kind));
         bytes.copy_from_slice(&block[cells.start * size..cells.end * size]);
+        Ok(())
     }
 
-    fn write(&mut self, kind: BlockKind, id: BlockId, cells: Range<usize>, bytes: &[u8]) {
+    fn write(
+        &mut self,
+        kind: BlockKind,
+        id: BlockId,
+        cells: Range<usize>,
+        bytes: &[u8],
+    ) -> Result<(), RunError> {
         let size = self.cell_bytes(kind);
         let block = bytemuck::cast_slice_mut(self.block_mut(kind, id));
         block[cells.start * size..cells.end * size].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    fn copy(&mut self, kind: BlockKind, from: (BlockId, usize), to: (BlockId, usize), count: usize) {
+        let len = self.cell_len(kind);
+        let cells = self.blocks[&(kind, from.0)][from.1 * len..][..count * len].to_vec();
+        self.block_mut(kind, to.0)[to.1 * len..][..count * len].copy_from_slice(&cells);
     }
 
     fn shift_keys(&mut self, group: usize, page: BlockId, cells: Range<usize>, shift: i32) {

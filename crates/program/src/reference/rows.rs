@@ -76,6 +76,7 @@ impl Reference {
                 columns.copied().collect()
             }
             Op::Select { input, rows } => self.row(step, *input, step.selected(*rows, row)).to_vec(),
+            Op::Import { slot } => step.imports[*slot][row * width..][..width].to_vec(),
             Op::Experts { input, scores, experts } => self.mix(experts, read(input), read(scores), adapting),
             Op::StoreKv { .. } | Op::Convolve { .. } | Op::DeltaRule(_) => unreachable!("these go by runs"),
         }

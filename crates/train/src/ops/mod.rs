@@ -80,6 +80,7 @@ impl<'a> Ops<'a> {
             Op::Convolve { convolution, .. } => self.convolve(&convolution.taps, inputs[0]),
             Op::DeltaRule(rule) => Recurrence::new(self, rule, inputs).forward(),
             Op::StoreKv { .. } => unreachable!("attention reads keys and values where they were made"),
+            Op::Import { .. } => unreachable!("training runs a whole program"),
         }
     }
 
@@ -139,6 +140,7 @@ impl<'a> Ops<'a> {
             }
             Op::DeltaRule(rule) => Recurrence::new(self, rule, inputs).backward(&slope),
             Op::StoreKv { .. } => unreachable!("nothing reads its result"),
+            Op::Import { .. } => unreachable!("training runs a whole program"),
         }
     }
 

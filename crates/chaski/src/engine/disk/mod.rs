@@ -95,7 +95,7 @@ fn best_kept<'a>(
 }
 
 /// Buffers that a worker is filling or emptying, oldest first.
-type InTransit = VecDeque<Receiver<Vec<u8>>>;
+type InTransit<T = Vec<u8>> = VecDeque<Receiver<T>>;
 
 /// The jobs of one request.
 type Jobs = Vec<Job<Task>>;

@@ -1,6 +1,7 @@
 //! Brings a request's prefix back from disk before the request starts.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Receiver;
 
 use chaski_program::{BlockId, BlockKind};
@@ -25,6 +26,8 @@ struct Restoring {
     len: usize,
     /// Indexes of the entry's pieces, with the blocks that they go to.
     empty: Vec<(usize, BlockId)>,
+    /// Set by the worker if its device could not take one.
+    failed: Arc<AtomicBool>,
 }
 
 pub(super) fn serve(archive: &Arc<Archive>, worker: &Inbox, requests: Receiver<Option<Jobs>>) {
@@ -59,12 +62,14 @@ fn restore(archive: &Arc<Archive>, worker: &Inbox, jobs: Jobs) -> Result<()> {
     let (restoring, jobs) = begun.recv().map_err(|_| Error::Stopped)?;
     let Some(restoring) = restoring else { return worker.submit(jobs) };
     let filled = fill(archive, worker, &restoring, &jobs[0].task)?;
-    let Restoring { entry, sequence, len, empty } = restoring;
+    let Restoring { entry, sequence, len, empty, failed } = restoring;
     let sound = empty.get(filled).map_or(len, |&(index, _)| entry.pieces[index].0.cells.start);
     tracing::debug!("read {filled} of {} files for {len} tokens from the disk cache", empty.len());
     worker.post(move |stepper| {
         let Scheduler { blocks, prefixes, .. } = &mut stepper.scheduler;
-        prefixes.keep(blocks, &jobs[0].scope, &sequence, blocks.resumable(&sequence, sound));
+        if !failed.load(Ordering::Relaxed) {
+            prefixes.keep(blocks, &jobs[0].scope, &sequence, blocks.resumable(&sequence, sound));
+        }
         blocks.release(sequence);
         stepper.accept(jobs);
     });
@@ -101,13 +106,13 @@ fn begin(archive: &Archive, stepper: &mut Stepper, jobs: &[Job<Task>]) -> Option
             }
         }
     }
-    Some(Restoring { entry, sequence, len, empty })
+    Some(Restoring { entry, sequence, len, empty, failed: Arc::default() })
 }
 
 /// Fills the empty blocks in order, as far as their files are sound, and says how many.
 fn fill(archive: &Archive, worker: &Inbox, restoring: &Restoring, task: &Task) -> Result<usize> {
     let Restoring { entry, empty, .. } = restoring;
-    let (keys, mut in_transit) = (entry.keys(), InTransit::new());
+    let (keys, mut in_transit) = (entry.keys(), <InTransit>::new());
     for (filled, &(index, id)) in empty.iter().enumerate() {
         if task.is_abandoned() || archive.closed.get().is_some() {
             return Ok(filled);
@@ -129,13 +134,11 @@ fn fill(archive: &Archive, worker: &Inbox, restoring: &Restoring, task: &Task) -
             archive.forget(entry);
             return Ok(filled);
         }
+        let failed = Arc::clone(&restoring.failed);
         in_transit.push_back(worker.post(move |stepper| {
-            stepper.scheduler.blocks.store.backend_mut().write(
-                piece.kind,
-                id,
-                piece.cells_in_block(),
-                &cells,
-            );
+            let backend = stepper.scheduler.blocks.store.backend_mut();
+            let written = backend.write(piece.kind, id, piece.cells_in_block(), &cells);
+            failed.fetch_or(written.is_err(), Ordering::Relaxed);
             cells
         }));
     }

@@ -124,14 +124,14 @@ fn write(
         let ((piece, bytes), id) = (entry.pieces[index].clone(), ids[index]);
         cells.resize(bytes, 0);
         worker.post(move |stepper| {
-            stepper.scheduler.blocks.store.backend().read(piece.kind, id, piece.cells_in_block(), &mut cells);
-            cells
+            let backend = stepper.scheduler.blocks.store.backend();
+            backend.read(piece.kind, id, piece.cells_in_block(), &mut cells).map(|()| cells)
         })
     };
-    let mut in_transit: InTransit =
+    let mut in_transit: InTransit<_> =
         missing.iter().take(window).map(|&index| copy_out(index, Vec::new())).collect();
     for (done, &index) in missing.iter().enumerate().take_while(|_| !is_out_of_time(archive)) {
-        let cells = in_transit.pop_front().and_then(|copy| copy.recv().ok()).ok_or(Error::Stopped)?;
+        let cells = in_transit.pop_front().and_then(|copy| copy.recv().ok()).ok_or(Error::Stopped)??;
         folder.write(&keys[index].block_name(), &keys[index].0, &cells, date(now, index)).map_err(failed())?;
         in_transit.extend(missing.get(done + window).map(|&next| copy_out(next, cells)));
     }
