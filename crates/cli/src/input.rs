@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use chaski::formats::decode_text;
 use chaski::text::Tokenizer;
 
@@ -14,14 +14,13 @@ use crate::terminal::note;
 
 /// All of `file`, or of standard input if there is none or it is `-`, with its line ends as they are.
 pub fn read_exactly(file: Option<&Path>) -> Result<String> {
-    let bytes = match file.filter(|&path| path != Path::new("-")) {
+    match file.filter(|&path| path != Path::new("-")) {
         Some(path) => {
             let open = || read_limited(std::fs::File::open(path)?);
-            open().with_context(|| format!("cannot read {}", path.display()))?
+            open().with_context(|| format!("cannot read {}", path.display()))
         }
-        None => read_limited(io::stdin()).context("cannot read standard input")?,
-    };
-    Ok(decode_text(&bytes))
+        None => read_limited(io::stdin()).context("cannot read standard input"),
+    }
 }
 
 /// [`read_exactly`], with every kind of line end made plain and without the last line's end.
@@ -46,9 +45,9 @@ pub fn read_piped() -> Result<Option<String>> {
     read(None).map(Some)
 }
 
-fn read_limited(source: impl Read) -> Result<Vec<u8>> {
+fn read_limited(source: impl Read) -> Result<String> {
     let mut bytes = Vec::new();
     source.take(Tokenizer::MAX_TEXT as u64 + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() <= Tokenizer::MAX_TEXT, "it is over the limit of {} MiB", Tokenizer::MAX_TEXT >> 20);
-    Ok(bytes)
+    decode_text(&bytes).map_err(|problem| anyhow!("it {problem}"))
 }

@@ -82,6 +82,7 @@ pub(crate) fn open(folder: &Path, options: OpenOptions) -> Result<TensorIndex> {
         let listing = safetensors::read_listing(&file)?;
         index.add(file, listing)?;
     }
+    index.pair_mxfp4_halves()?;
     Ok(index)
 }
 

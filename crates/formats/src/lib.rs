@@ -29,4 +29,4 @@ pub use model_files::{Format, ModelFiles, OpenOptions};
 pub use quant::{Mix, WeightType};
 pub use tensor::Tensor;
 pub use tensor_index::TensorInfo;
-pub use text::{decode_text, read_text};
+pub use text::{NotText, decode_text, read_text};

@@ -5,12 +5,15 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 
-use crate::tensor::{checked_byte_len, checked_weight_count};
+use crate::tensor::checked_weight_count;
 use crate::tensor_index::{Listing, TensorInfo};
 use crate::weight_file::WeightFile;
 use crate::{Error, Result, WeightType, foreign};
 
 const LENGTH_BYTES: usize = size_of::<u64>();
+/// The type of both halves of an MXFP4 matrix, and how their names end.
+pub(crate) const BYTES: &str = "U8";
+pub(crate) const MXFP4_HALVES: [&str; 2] = ["_blocks", "_scales"];
 /// The format's own limit.
 const MAX_JSON_BYTES: u64 = 100_000_000;
 
@@ -56,7 +59,8 @@ pub(crate) fn read_listing(file: &WeightFile) -> Result<Listing> {
         if header_len.saturating_add(entry.data_offsets.1) > file.len {
             return Err(file.cut_short(format!("the tensor {name:?} does")));
         }
-        if !entry.dtype.starts_with(['I', 'U']) && entry.dtype != "BOOL" {
+        let is_half = entry.dtype == BYTES && MXFP4_HALVES.iter().any(|ending| name.ends_with(ending));
+        if is_half || !entry.dtype.starts_with(['I', 'U']) && entry.dtype != "BOOL" {
             let damaged = |problem| Error::damaged(&file.path, format!("the tensor {name:?} {problem}"));
             tensors.push(describe(&name, entry, header_len).map_err(damaged)?);
         }
@@ -80,11 +84,10 @@ fn describe(name: &str, entry: Entry, header_len: usize) -> Result<TensorInfo, S
     let Entry { dtype, shape, data_offsets: (start, end) } = entry;
     let bytes = end.checked_sub(start).ok_or("ends before it starts")?;
     let weight_type =
-        [WeightType::F32, WeightType::F16, WeightType::BF16].into_iter().find(|float| float.name() == dtype);
-    checked_weight_count(&shape)?;
-    if let Some(weight_type) = weight_type
-        && checked_byte_len(&shape, weight_type)? != bytes
-    {
+        WeightType::ALL.iter().copied().find(|kind| kind.coding().is_none() && kind.name() == dtype);
+    let count = checked_weight_count(&shape)?;
+    let needed = weight_type.map(|kind| kind.bytes_for(count)).or((dtype == BYTES).then_some(count));
+    if needed.is_some_and(|needed| needed != bytes) {
         return Err(format!("has {bytes} bytes, which is wrong for {shape:?} in {dtype}"));
     }
     Ok(TensorInfo {

@@ -4,13 +4,28 @@ use std::path::Path;
 
 use crate::{Error, Result};
 
-/// Decodes UTF-8, or UTF-16 with a byte-order mark. The mark is dropped and bad bytes become U+FFFD.
-pub fn decode_text(bytes: &[u8]) -> String {
-    encoding_rs::UTF_8.decode(bytes).0.into_owned()
+/// Bytes in an encoding that cannot be known, such as one of Windows' code pages. Its message follows
+/// the name of whatever held them.
+#[derive(Debug, thiserror::Error)]
+#[error("is not valid UTF-8 at line {line}; save it as UTF-8")]
+pub struct NotText {
+    line: usize,
+}
+
+/// Decodes UTF-8, or UTF-16 with a byte-order mark. The mark is dropped.
+pub fn decode_text(bytes: &[u8]) -> Result<String, NotText> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (text, ..) => {
+            let sound = text.chars().take_while(|&c| c != char::REPLACEMENT_CHARACTER);
+            Err(NotText { line: 1 + sound.filter(|&c| c == '\n').count() })
+        }
+    }
 }
 
 /// Reads a whole text file through [`decode_text`].
 pub fn read_text(path: impl AsRef<Path>) -> Result<String> {
     let path = path.as_ref();
-    std::fs::read(path).map(|bytes| decode_text(&bytes)).map_err(Error::io("read", path))
+    let bytes = std::fs::read(path).map_err(Error::io("read", path))?;
+    decode_text(&bytes).map_err(|problem| Error::file(path, problem))
 }

@@ -18,12 +18,14 @@ const STRING_TYPE: u32 = 8;
 const ARRAY_TYPE: u32 = 9;
 const MAX_DIMENSIONS: usize = 4;
 
-/// The boundary that tensors start on.
+/// The boundary that tensors start on. The specification asks for a multiple of 8, and ggml for a power of two.
 fn alignment(metadata: &Metadata, path: &Path) -> Result<usize> {
     match metadata.get::<u32>("general.alignment").map_err(|error| Error::damaged(path, error))? {
         None => Ok(32),
-        Some(bytes) if bytes.is_power_of_two() => Ok(bytes as usize),
-        Some(bytes) => Err(Error::damaged(path, format!("general.alignment is {bytes}, not a power of two"))),
+        Some(bytes @ 1..) if bytes.is_multiple_of(8) || bytes.is_power_of_two() => Ok(bytes as usize),
+        Some(bytes) => {
+            Err(Error::damaged(path, format!("general.alignment is {bytes}, not a positive multiple of 8")))
+        }
     }
 }
 

@@ -7,8 +7,8 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use self::source::{Converted, Edited, Joined, Source, Stored, Transposed};
-use crate::weight_file::WeightFile;
+pub(crate) use self::source::Stored;
+use self::source::{Converted, Edited, Joined, Mxfp4Halves, Source, Transposed};
 use crate::{Error, Result, WeightType};
 
 /// A named array of weights. Clones and views share its bytes, and read none until asked for rows.
@@ -67,20 +67,19 @@ impl Tensor {
         }
     }
 
-    /// A tensor whose extent has been checked against `file`.
+    /// A tensor whose extent has been checked against its file. Only MXFP4 may have `scales` apart.
     pub(crate) fn stored(
         name: &str,
         shape: &[usize],
         weight_type: WeightType,
-        file: Arc<WeightFile>,
-        offset: usize,
+        bytes: Stored,
+        scales: Option<Stored>,
     ) -> Self {
-        Self {
-            name: name.into(),
-            shape: shape.into(),
-            weight_type,
-            source: Arc::new(Stored { file, offset }),
-        }
+        let source: Arc<dyn Source> = match scales {
+            None => Arc::new(bytes),
+            Some(scales) => Arc::new(Mxfp4Halves { codes: bytes, scales }),
+        };
+        Self { name: name.into(), shape: shape.into(), weight_type, source }
     }
 
     /// Its name, which views keep.

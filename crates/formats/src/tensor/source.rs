@@ -23,7 +23,8 @@ impl Source for Vec<u8> {
 }
 
 /// The bytes of a file from `offset` on.
-pub(super) struct Stored {
+#[derive(Clone)]
+pub(crate) struct Stored {
     pub file: Arc<WeightFile>,
     pub offset: usize,
 }
@@ -35,6 +36,45 @@ impl Source for Stored {
 
     fn release(&self, range: Range<usize>) {
         self.file.release(self.offset + range.start..self.offset + range.end);
+    }
+}
+
+/// MXFP4 as safetensors keep it: scales apart, and neighbours in a byte, where GGUF pairs a block's halves.
+pub(super) struct Mxfp4Halves {
+    pub codes: Stored,
+    pub scales: Stored,
+}
+
+impl Mxfp4Halves {
+    const CODE_BYTES: usize = 16;
+    const BLOCK_BYTES: usize = 1 + Self::CODE_BYTES;
+
+    /// The bytes of the codes, and of the scales, behind `range`.
+    fn behind(range: &Range<usize>) -> (Range<usize>, Range<usize>) {
+        let blocks = range.start / Self::BLOCK_BYTES..range.end / Self::BLOCK_BYTES;
+        (blocks.start * Self::CODE_BYTES..blocks.end * Self::CODE_BYTES, blocks)
+    }
+}
+
+impl Source for Mxfp4Halves {
+    fn read(&self, range: Range<usize>) -> Cow<'_, [u8]> {
+        let (codes, scales) = Self::behind(&range);
+        let (codes, scales) = (self.codes.read(codes), self.scales.read(scales));
+        let mut bytes = Vec::with_capacity(range.len());
+        for (codes, &scale) in codes.as_chunks::<{ Self::CODE_BYTES }>().0.iter().zip(&*scales) {
+            let (first, second) = codes.split_at(Self::CODE_BYTES / 2);
+            bytes.push(scale);
+            for (low, high) in first.iter().zip(second) {
+                bytes.extend([low & 0xf | high << 4, low >> 4 | high & 0xf0]);
+            }
+        }
+        Cow::Owned(bytes)
+    }
+
+    fn release(&self, range: Range<usize>) {
+        let (codes, scales) = Self::behind(&range);
+        self.codes.release(codes);
+        self.scales.release(scales);
     }
 }
 

@@ -109,8 +109,8 @@ fn gguf_counts_shapes_and_offsets_are_checked() {
         }
     }
     refuse("text", 0, &[13], "unknown value type 13");
-    refuse("general.alignment", 4, &[0], "not a power of two");
-    refuse("general.alignment", 4, &[24], "not a power of two");
+    refuse("general.alignment", 4, &[0], "not a positive multiple of 8");
+    refuse("general.alignment", 4, &[20], "not a positive multiple of 8");
     refuse("key", 0, b"2", "\"key2\" appears twice");
     refuse("other", 0, &[5], "5 dimensions");
     refuse("other", 4, &(1u64 << 40).to_le_bytes(), "end before the tensor \"other\" does");
@@ -160,6 +160,7 @@ fn safetensors_shapes_and_offsets_are_checked() {
     refuse(&[entry("w", "[4]", "[0,18446744073709551615]")], "cut short");
     refuse(&[entry("w", "[4]", "[16,0]")], "ends before it starts");
     refuse(&[entry("w", "[4294967296,4294967296,0]", "[0,0]")], "impossible shape");
+    refuse(&[entry("w", "[1099511627776,0]", "[0,0]")], "impossible shape");
     refuse(&[entry("w", "[-4]", "[0,16]")], "header is not valid");
     refuse(&[entry("w", "[2]", "[0,8]"), entry("w", "[2]", "[8,16]")], "appears twice");
     refuse(&[entry("v", "[2]", "[0,8]"), entry("w", "[2]", "[4,12]")], "overlap");

@@ -1,4 +1,4 @@
-use chaski_formats::{Format, ModelFiles, OpenOptions};
+use chaski_formats::{Format, ModelFiles, OpenOptions, WeightType};
 use serde_json::json;
 use tempfile::{TempDir, tempdir};
 
@@ -14,7 +14,7 @@ fn reads_the_safetensors_packages_file_mapped_or_not() {
         assert!(files.metadata().is_empty());
         assert_fixture_tensors(&files);
         assert!(files.tensor("position_ids").unwrap().is_none());
-        assert_fails(files.tensor("tiny_floats"), &["model.safetensors", "F8_E4M3", "not supported"]);
+        assert_eq!(files.tensor("tiny_floats").unwrap().unwrap().weight_type(), WeightType::F8_E4M3);
     }
 }
 
@@ -28,6 +28,32 @@ fn a_header_of_any_length_gives_the_exact_bytes() {
         write(&folder, "._weights.safetensors", "left by macOS");
         assert_eq!(ModelFiles::open(&folder).unwrap().tensor("w").unwrap().unwrap().to_f32(), ramp(9));
     }
+}
+
+#[test]
+fn the_halves_of_mxfp4_are_one_tensor_and_other_types_are_refused() {
+    let open = |scales: serde_json::Value| {
+        let header = json!({
+            "w_blocks": {"dtype": "U8", "shape": [1, 1, 16], "data_offsets": [0, 16]},
+            "w_scales": {"dtype": "U8", "shape": scales, "data_offsets": [16, 17]},
+            "other": {"dtype": "F8_E5M2", "shape": [1], "data_offsets": [17, 18]},
+        });
+        // The codes of 0.5 and -6 come first, that of 3 last, and the scale is 2.
+        let (folder, mut data) = (tempdir().unwrap(), [0; 18]);
+        (data[0], data[15], data[16]) = (0xf1, 0x50, 128);
+        write(&folder, "model.safetensors", safetensors(&header.to_string(), &data));
+        (ModelFiles::open(&folder), folder)
+    };
+    let (files, _folder) = open(json!([1, 1]));
+    let (files, mut expected) = (files.unwrap(), [0.0; 32]);
+    (expected[0], expected[1], expected[31]) = (1.0, -12.0, 6.0);
+    assert_eq!(files.tensor("w").unwrap().unwrap().to_f32(), expected);
+    assert_eq!(
+        (&files.tensors()[0].shape[..], files.tensors()[0].bytes, files.tensors().len()),
+        (&[1, 32][..], 17, 2)
+    );
+    assert_fails(files.tensor("other"), &["model.safetensors", "F8_E5M2", "not supported"]);
+    assert_fails(open(json!([1])).0, &["\"w_blocks\" has no scales"]);
 }
 
 fn sharded(second_file: &str) -> TempDir {

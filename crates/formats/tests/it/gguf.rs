@@ -60,6 +60,9 @@ fn writes_the_same_bytes_as_the_gguf_package() {
         GgufWriter::new(fixture_metadata(alignment)).with_tensors(tensors.clone()).write(&path).unwrap();
         assert_eq!(std::fs::read(&path).unwrap(), fixture_bytes(&format!("aligned-{alignment}.gguf")));
     }
+    // The specification allows this, though ggml does not.
+    GgufWriter::new(fixture_metadata(24)).with_tensors(tensors).write(&path).unwrap();
+    assert_fixture_tensors(&ModelFiles::open(path).unwrap());
 }
 
 #[test]

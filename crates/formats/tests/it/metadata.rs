@@ -40,6 +40,7 @@ fn text_is_the_same_however_it_was_saved() {
     let little: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let big: Vec<u8> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
     for bytes in ["ñawi 🦙".as_bytes(), marked.as_bytes(), &little, &big] {
-        assert_eq!(decode_text(bytes), "ñawi 🦙");
+        assert_eq!(decode_text(bytes).unwrap(), "ñawi 🦙");
     }
+    assert!(decode_text(b"one\r\n\xf1awi").unwrap_err().to_string().contains("not valid UTF-8 at line 2"));
 }

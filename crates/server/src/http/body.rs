@@ -13,7 +13,8 @@ pub async fn read_json<T: DeserializeOwned + Send + 'static>(body: Body) -> Resu
     let bytes = read(body).await?;
     off_thread(move || {
         // A file that an editor or PowerShell saved may be UTF-16 or start with a BOM.
-        let text = chaski::formats::decode_text(&bytes);
+        let text = chaski::formats::decode_text(&bytes)
+            .map_err(|_| ApiError::invalid("the body is not valid UTF-8"))?;
         limits::check("the number of values in the body", count_values(&text), limits::BODY_VALUES)?;
         let mut parser = serde_json::Deserializer::from_str(&text);
         let parsed = named_errors(&mut parser).and_then(|request| parser.end().map(|()| request));

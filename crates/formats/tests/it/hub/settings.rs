@@ -37,6 +37,7 @@ fn the_token_comes_from_the_variable_or_else_the_file_and_is_never_shown() {
 fn flags_and_timeouts_take_any_text() {
     for (text, offline) in [("1", true), ("TRUE", true), ("on", true), ("0", false), ("false", false)] {
         assert_eq!(settings("caches", &[("HF_HUB_OFFLINE", text)]).offline, offline);
+        assert_eq!(settings("caches", &[("TRANSFORMERS_OFFLINE", text)]).offline, offline);
     }
     let seconds = Duration::from_secs_f64;
     for (text, timeout) in [
