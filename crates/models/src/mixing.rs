@@ -71,7 +71,9 @@ impl Mixer {
     /// The tensor as the mix has it, encoded when its rows are read.
     pub fn convert(&self, mix: Mix, name: &str, tensor: &Tensor) -> Result<Tensor> {
         use WeightType::*;
-        if is_spared(name, tensor) {
+        // Models come in MXFP4 because they were trained for it, so any other rounding only loses.
+        let is_kept = tensor.weight_type() == MXFP4 && mix.main_type().coding().is_some();
+        if is_kept || is_spared(name, tensor) {
             return Ok(tensor.clone());
         }
         let wanted =

@@ -6,7 +6,7 @@ use super::Architecture;
 use crate::layers::{FeedForward, Net, SelfAttention};
 use crate::source::folder::{Config, Family};
 use crate::source::{Settings, Weights};
-use crate::{Kind, Result};
+use crate::{Error, Kind, Result};
 
 pub(super) const BERT: Architecture =
     Architecture::new("bert", Layer, bert, &[BERT_FOLDER, ROBERTA_FOLDER]).of_kind(Kind::Encoder);
@@ -15,11 +15,10 @@ pub(super) const NOMIC_BERT: Architecture =
     Architecture::new("nomic-bert", Layer, nomic_bert, &[NOMIC_FOLDER]).of_kind(Kind::Encoder);
 
 fn bert(net: &mut Net) -> Result<()> {
-    if !net.description.labels.is_empty() && !net.has("cls") {
-        tracing::warn!(
-            "this classifier has no pooler (llama.cpp's converter drops BERT's), so its scores will differ \
-             from the original model's; load the safetensors to get those"
-        );
+    if net.has("cls.output") && !net.has("cls") {
+        let problem = "is missing, so this classifier's scores would be wrong. llama.cpp's converter drops \
+            BERT's pooler: use the model's safetensors, or the file that `chaski quantize` makes of them";
+        return Err(Error::tensor("cls.weight", problem));
     }
     let (attention, network) = (SelfAttention::new(net)?, FeedForward::plain(net, Activation::Gelu)?);
     let x = net.embed()?;

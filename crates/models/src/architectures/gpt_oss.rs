@@ -1,6 +1,6 @@
 //! gpt-oss: attention with sinks, windowed in every other layer, and experts with a clamped gate.
 
-use chaski_formats::Tensor;
+use chaski_formats::{Tensor, WeightType};
 use chaski_program::{Activation, NormKind::Rms, Pairing};
 
 use super::Architecture;
@@ -38,21 +38,29 @@ const FOLDER: Family = Family {
         ("mlp.experts.gate_up_proj_bias", "ffn_gate_up_exps.bias"),
         ("mlp.experts.down_proj_bias", "ffn_down_exps.bias"),
     ],
-    // Its experts have a row for each input, and their gates alternate with what they gate.
+    // Its experts' gates alternate with what they gate.
     weights: |_, _, weights| {
-        weights.rewrite(&["ffn_down_exps.weight"], layout::transposed_stack)?;
+        weights.rewrite(&["ffn_down_exps.weight"], |stack| Ok(by_output(stack)?.0))?;
         weights.rewrite(&["ffn_gate_up_exps.weight"], |stack| {
-            gates_first(&layout::transposed_stack(stack)?, stack)
+            let (rows, outputs) = by_output(stack)?;
+            gates_first(&rows, outputs)
         })?;
         weights.rewrite(&["ffn_gate_up_exps.bias"], |stack| {
-            gates_first(&stack.reshaped(&[stack.rows() * stack.columns()])?, stack)
+            gates_first(&stack.reshaped(&[stack.rows() * stack.columns()])?, stack.columns())
         })
     },
     ..Family::of(&["gpt_oss"])
 };
 
-/// `stored` has a column for each of an expert's outputs.
-fn gates_first(rows: &Tensor, stored: &Tensor) -> Result<Tensor> {
-    let pairs = if stored.rows() == 0 { 0 } else { stored.columns() / 2 };
-    layout::reordered(rows, &crate::grouping::ungrouped(pairs, &[1, 1]))
+/// One matrix with a row for each output of each expert, and how many an expert has. In MXFP4 they
+/// are stored so, and as floats the other way round.
+fn by_output(stack: &Tensor) -> Result<(Tensor, usize)> {
+    match (stack.weight_type(), stack.shape()) {
+        (WeightType::MXFP4, &[_, outputs, inputs]) => Ok((stack.reshaped(&[stack.rows(), inputs])?, outputs)),
+        _ => Ok((layout::transposed_stack(stack)?, stack.columns())),
+    }
+}
+
+fn gates_first(rows: &Tensor, outputs: usize) -> Result<Tensor> {
+    layout::reordered(rows, &crate::grouping::ungrouped(outputs / 2, &[1, 1]))
 }

@@ -4,19 +4,23 @@
 use chaski_formats::{Array, Metadata, Tensor, Value};
 use chaski_program::NormKind;
 
+use super::latent;
 use crate::architectures::Architecture;
 use crate::layers::rope::yarn_magnitude;
 use crate::mixing::layer_count;
 use crate::source::folder::Config;
 use crate::source::{Settings, Weights};
-use crate::{Kind, Result};
+use crate::{Description, Kind, Result};
 
 /// Parts of the keys whose values are floats, even where a configuration has a whole number.
 const FLOATS: [&str; 9] =
     ["epsilon", "scale", "factor", "freq_base", "yarn_beta", "softcapping", "alibi", "clamp", "sampling"];
 
+const RANK_POOLING: u32 = 4;
+
 pub(super) fn translate(
     architecture: &Architecture,
+    description: &Description,
     config: &Config,
     settings: &Settings,
     weights: &Weights,
@@ -45,6 +49,15 @@ pub(super) fn translate(
     }
     add_rope(architecture.name, config, settings, &mut keys)?;
     add_sizes(config, settings, weights, &mut keys)?;
+    if latent::is_used(settings) {
+        latent::add_keys(settings, weights, &mut keys)?;
+    }
+    if description.kind == Kind::Decoder && !description.labels.is_empty() {
+        keys.insert("pooling_type", RANK_POOLING);
+    }
+    if architecture.name == "stablelm" {
+        keys.insert("use_parallel_residual", weights.get("blk.0.ffn_norm.weight").is_none());
+    }
 
     let mut metadata =
         Metadata::new().with("general.architecture", architecture.name).with("general.type", "model");
@@ -55,6 +68,10 @@ pub(super) fn translate(
     }
     if let Some(table) = weights.get("token_types.weight") {
         metadata.insert("tokenizer.ggml.token_type_count", table.rows() as u32);
+    }
+    if let Some(prompt) = &description.rank_prompt {
+        metadata.insert("tokenizer.chat_template.rerank", prompt.as_str());
+        metadata.insert("tokenizer.chat_templates", vec!["rerank"]);
     }
     Ok(metadata)
 }
@@ -80,15 +97,18 @@ fn add_rope(architecture: &str, config: &Config, settings: &Settings, keys: &mut
         Some("none") => &["type", "factor", "original_context_length"],
         Some("longrope") => &["type", "factor"],
         Some("yarn") => {
-            // Both engines multiply YaRN's usual magnitude by `attn_factor`; they share no other key.
+            // Both engines multiply YaRN's usual magnitude by `attn_factor`.
             let original = settings.length("rope.scaling.original_context_length")?;
             let stretch = settings.length("context_length")? as f32 / original as f32;
             let factor = settings.positive("rope.scaling.factor")?.unwrap_or(stretch);
-            let usual = yarn_magnitude(factor, 1.0);
+            // Latent attention may stretch whole heads instead, by a multiplier that both know.
+            let is_whole =
+                latent::is_used(settings) && settings.positive("rope.scaling.yarn_log_multiplier")?.is_some();
+            let usual = if is_whole { 1.0 } else { yarn_magnitude(factor, 1.0) };
             let magnitude = settings.positive("rope.scaling.yarn_attn_factor")?.unwrap_or(usual);
             keys.insert("rope.scaling.factor", factor);
             keys.insert("rope.scaling.attn_factor", magnitude / usual);
-            &["yarn_attn_factor", "yarn_log_multiplier"]
+            if is_whole { &["yarn_attn_factor"] } else { &["yarn_attn_factor", "yarn_log_multiplier"] }
         }
         _ => &[],
     };

@@ -1,6 +1,7 @@
 //! A model as the contents of a GGUF file, in llama.cpp's conventions.
 
 mod keys;
+mod latent;
 mod tensors;
 
 use std::path::Path;
@@ -11,11 +12,7 @@ use chaski_program::Adapter;
 use crate::adapters::merge;
 use crate::mixing::{Mixer, place};
 use crate::source::Source;
-use crate::{BuildOptions, Error, Kind, Result};
-
-/// The architectures whose folders become files that llama.cpp runs as it does its converter's.
-const FROM_FOLDERS: &str = "bert bloom falcon gemma-embedding gemma3 gemma4 gpt2 granite lfm2 llama mistral3 mpt \
-    nomic-bert phi2 phi3 qwen2 qwen3 qwen35 qwen35moe qwen3moe qwen3vl qwen3vlmoe smollm3 starcoder t5";
+use crate::{BuildOptions, Result};
 
 /// A model's metadata and tensors, none of whose weights have been read.
 pub struct Export {
@@ -29,7 +26,7 @@ pub struct Export {
 }
 
 impl Export {
-    /// Fails for a model that Chaski would not run, or cannot write faithfully.
+    /// Fails for a model that Chaski would not run.
     pub fn new(files: &ModelFiles) -> Result<Self> {
         Self::merging(files, &[])
     }
@@ -54,18 +51,14 @@ impl Export {
         let unmerged = merge(&mut weights, &program, adapters)?;
         let mut metadata = files.metadata().clone();
         if let Some(config) = source.config() {
-            let refuse = |what: &str| {
-                let name = architecture.name;
-                Err(Error::Unsupported(format!("writing {name} {what} as GGUF; they run as they are")))
-            };
-            if !FROM_FOLDERS.split_whitespace().any(|name| name == architecture.name) {
-                return refuse("safetensors");
-            }
-            if description.kind != Kind::Encoder && !description.labels.is_empty() {
-                return refuse("rerankers and classifiers");
+            if architecture.head_for.is_none() {
+                // The folder's prediction head, which Chaski does not run and so cannot name.
+                weights.discard(|name| {
+                    place(name).is_some_and(|(stack, layer)| stack.is_empty() && layer >= description.layers)
+                });
             }
             tensors::arrange(architecture.name, settings, &mut weights)?;
-            metadata = keys::translate(architecture, config, settings, &weights)?
+            metadata = keys::translate(architecture, &description, config, settings, &weights)?
                 .with("general.name", model_name(files.path()));
         }
         for key in ["split.no", "split.count", "split.tensors.count"] {

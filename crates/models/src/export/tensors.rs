@@ -2,6 +2,7 @@
 
 use chaski_formats::{Tensor, WeightType};
 
+use super::latent;
 use crate::Result;
 use crate::grouping::dealt;
 use crate::mixing::is_spared;
@@ -13,6 +14,9 @@ pub(super) fn arrange(architecture: &str, settings: &Settings, weights: &mut Wei
         for layer in 0..settings.count("block_count")? {
             stack_experts(&format!("blk.{layer}.ffn"), experts, weights)?;
         }
+    }
+    if latent::is_used(settings) {
+        latent::split_heads(settings, weights)?;
     }
     // A depthwise convolution has a middle dimension of 1.
     weights.rewrite(&["ssm_conv1d.weight", "shortconv.conv.weight"], |taps| {
@@ -32,17 +36,27 @@ pub(super) fn arrange(architecture: &str, settings: &Settings, weights: &mut Wei
 /// Gives a layer three stacks of matrices, whether its experts were apart or their halves fused.
 fn stack_experts(network: &str, experts: usize, weights: &mut Weights) -> Result<()> {
     let stack_name = |part: &str| format!("{network}_{part}_exps.weight");
-    if let Some(fused) = weights.remove(&stack_name("gate_up")) {
+    let bias_name = |part: &str| format!("{network}_{part}_exps.bias");
+    let (fused, biases) = (weights.remove(&stack_name("gate_up")), weights.remove(&bias_name("gate_up")));
+    for (half, part) in ["gate", "up"].into_iter().enumerate() {
+        let Some(fused) = &fused else { break };
         let rows = fused.rows() / experts / 2;
-        for (half, part) in ["gate", "up"].into_iter().enumerate() {
-            let chosen = (0..fused.rows()).filter(|row| row / rows % 2 == half).collect();
-            weights.insert(&stack_name(part), fused.select_rows(chosen)?);
+        let chosen: Vec<_> = (0..fused.rows()).filter(|row| row / rows % 2 == half).collect();
+        if let Some(biases) = &biases {
+            let own = biases.reshaped(&[fused.rows(), 1])?.select_rows(chosen.clone())?;
+            weights.insert(&bias_name(part), own.reshaped(&[experts, rows])?);
         }
+        weights.insert(&stack_name(part), fused.select_rows(chosen)?);
     }
     for part in ["gate", "up", "down"] {
         let names = (0..experts).map(|expert| format!("{network}_{part}.{expert}.weight"));
-        let matrices: Vec<_> =
+        let mut matrices: Vec<_> =
             names.chain([stack_name(part)]).filter_map(|name| weights.remove(&name)).collect();
+        // Those that an adapter or training changed are wider than the rest.
+        if matrices.iter().any(|matrix| matrix.weight_type() != matrices[0].weight_type()) {
+            matrices =
+                matrices.iter().map(|matrix| matrix.converted(WeightType::F32)).collect::<Result<_, _>>()?;
+        }
         if !matrices.is_empty() {
             let all = Tensor::concat_rows(&matrices)?;
             weights.insert(&stack_name(part), all.reshaped(&[experts, all.rows() / experts, all.columns()])?);

@@ -10,9 +10,6 @@ use serde::Deserialize;
 use crate::oracle::{Expected, TOLERANCE, reference};
 use crate::support::{Parts, folder, forms, gguf, twin_names};
 
-const REFUSED: [&str; 7] =
-    ["deepseek2", "deepseek3", "gpt-oss", "persimmon", "qwen3-reranker", "stablelm", "stablelm-12b"];
-
 fn export(path: impl AsRef<Path>, mix: Mix) -> Result<Parts> {
     let mut export = Export::new(&ModelFiles::open(path)?)?;
     export.convert(mix)?;
@@ -20,7 +17,7 @@ fn export(path: impl AsRef<Path>, mix: Mix) -> Result<Parts> {
 }
 
 fn written_folders() -> impl Iterator<Item = String> {
-    twin_names().into_iter().filter(|name| folder(name).exists() && !REFUSED.contains(&name.as_str()))
+    twin_names().into_iter().filter(|name| folder(name).exists())
 }
 
 #[test]
@@ -63,11 +60,48 @@ fn its_keys_have_the_converters_types_and_values() {
 }
 
 #[test]
-fn what_cannot_be_written_is_refused_by_name() {
-    for name in REFUSED {
-        let architecture = Parts::of(name).metadata.require::<String>("general.architecture").unwrap();
-        let error = export(folder(name), Mix::F16).err().unwrap().to_string();
-        assert!(error.contains(&format!("writing {architecture} ")), "{error}");
+fn its_tensors_have_the_converters_names_shapes_and_weights() {
+    for name in ["deepseek2", "deepseek3", "gpt-oss", "qwen3-reranker", "stablelm-12b", "mixtral"] {
+        let contents = |parts: Parts| {
+            let entry =
+                |tensor: &Tensor| (tensor.name().to_owned(), (tensor.shape().to_vec(), tensor.to_f32()));
+            parts.tensors.iter().map(entry).collect::<BTreeMap<_, _>>()
+        };
+        assert!(contents(export(folder(name), Mix::F32).unwrap()) == contents(Parts::of(name)), "{name}");
+    }
+}
+
+#[test]
+fn a_mixture_with_only_some_experts_changed_is_written() {
+    let (files, name) = (ModelFiles::open(folder("mixtral")).unwrap(), "blk.0.ffn_up.1.weight");
+    let export = Export::replacing(&files, &mut |own, tensor| {
+        (own == name).then(|| tensor.edited(|_, row| row.fill(2.0)))
+    });
+    let stack = export
+        .unwrap()
+        .tensors
+        .into_iter()
+        .find(|tensor| tensor.name() == "blk.0.ffn_up_exps.weight")
+        .unwrap();
+    let mut expected = Parts::of("mixtral").take(stack.name()).to_f32();
+    let expert = expected.len() / stack.shape()[0];
+    expected[expert..2 * expert].fill(2.0);
+    assert_eq!(stack.to_f32(), expected);
+}
+
+#[test]
+fn quantised_folders_run_and_convert_as_transformers_reads_them() {
+    for name in ["gpt-oss", "deepseek3"] {
+        let case = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/quantised").join(name);
+        let (expected, file) =
+            (Expected::read(&case.join("expected.json")), export(&case, Mix::F32).unwrap().write());
+        for distance in [expected.distance(&case, &reference), expected.distance(file, &reference)] {
+            assert!(distance <= TOLERANCE, "{name} is off by {distance}");
+        }
+        let types =
+            export(&case, Mix::Q4_K_M).unwrap().tensors.into_iter().map(|tensor| tensor.weight_type());
+        let kept = types.filter(|&kind| kind == WeightType::MXFP4).count();
+        assert_eq!(kept, if name == "gpt-oss" { 6 } else { 0 });
     }
 }
 

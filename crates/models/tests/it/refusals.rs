@@ -73,6 +73,13 @@ fn faults_in_a_gguf_file_are_named() {
 }
 
 #[test]
+fn a_classifier_whose_converter_dropped_its_pooler_is_refused_with_the_remedy() {
+    let mut parts = Parts::of("bert-reranker");
+    parts.tensors.retain(|tensor| !["cls.weight", "cls.bias"].contains(&tensor.name()));
+    assert!(refusal(parts.write()).ends_with("the file that `chaski quantize` makes of them"));
+}
+
+#[test]
 fn faults_in_a_folder_are_named_in_its_own_words() {
     let with = |name, key: &str, value| {
         let mut config = config(name);

@@ -41,7 +41,8 @@ pub fn export_tokenizer(files: &ModelFiles, rows: usize, metadata: &mut Metadata
     }
     if let Some(source) = chat::template_source(files, "tool_use")? {
         metadata.insert("tokenizer.chat_template.tool_use", source);
-        metadata.insert("tokenizer.chat_templates", vec!["tool_use"]);
+        let others: Vec<String> = metadata.get("tokenizer.chat_templates")?.unwrap_or_default();
+        metadata.insert("tokenizer.chat_templates", [others, vec!["tool_use".into()]].concat());
     }
     Ok(())
 }

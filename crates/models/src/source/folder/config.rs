@@ -23,6 +23,7 @@ impl Config {
         config.merge("", &root);
         config.merge("", &root["text_config"]);
         config.merge("attn_config.", &root["attn_config"]);
+        config.merge("quantization.", &root["quantization_config"]);
         for name in ["rope_scaling", "rope_parameters"] {
             let rope = config.0.get(name).cloned().unwrap_or_default();
             config.merge("rope.", rope.get("full_attention").unwrap_or(&rope));
@@ -67,11 +68,6 @@ impl Config {
     pub fn has_class(&self, ending: &str) -> bool {
         let classes = self.value("architectures").and_then(Value::as_array);
         classes.into_iter().flatten().filter_map(Value::as_str).any(|class| class.ends_with(ending))
-    }
-
-    pub(super) fn quantization(&self) -> Option<&str> {
-        let settings = self.value("quantization_config")?;
-        Some(settings["quant_method"].as_str().unwrap_or("another library"))
     }
 
     fn merge(&mut self, prefix: &str, object: &Value) {

@@ -4,6 +4,7 @@ mod config;
 mod keys;
 pub(crate) mod layout;
 pub(crate) mod names;
+mod quantised;
 mod rope;
 mod sentence_transformers;
 
@@ -80,15 +81,13 @@ impl Folder {
     }
 
     pub fn weights(&self, files: &ModelFiles, settings: &Settings) -> Result<Weights> {
-        if let Some(method) = self.config.quantization() {
-            return Err(Error::Unsupported(format!("safetensors quantised by {method}; use a GGUF file")));
-        }
+        quantised::check_method(&self.config)?;
         let mut weights = Weights::default();
         for info in files.tensors() {
             if let Some(name) = names::translate(&info.name, self.family)
                 && let Some(tensor) = files.tensor(&info.name)?
             {
-                weights.insert(&name, tensor);
+                weights.insert(&name, quantised::scaled(tensor, files, &self.config)?);
             }
         }
         self.tie_output(&mut weights)?;
