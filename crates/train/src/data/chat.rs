@@ -5,20 +5,21 @@
 
 use std::ops::Range;
 
-use chaski_text::{Chat, ChatTemplate, Ending, Message, Tokenizer};
+use chaski_text::{Chat, ChatTemplate, Ending, Message};
 
-use super::Example;
+use super::{DataReader, Example};
 use crate::Result;
 use crate::error::require;
 
 pub(super) fn examples(
+    reader: &DataReader,
     template: &ChatTemplate,
-    tokenizer: &Tokenizer,
     chat: &Chat,
     learned: &[bool],
 ) -> Result<Vec<Example>> {
     require!(learned.contains(&true), "it has no message from the assistant to learn");
     require!(!learned[0], "it starts with a reply, which has no prompt");
+    let tokenizer = reader.tokenizer;
     let encode = |before: usize, last: Option<&Message>| {
         let messages = chat.messages[..before].iter().chain(last).cloned().collect();
         let ending = if last.is_some() { Ending::Closed } else { Ending::Reply };
@@ -28,7 +29,8 @@ pub(super) fn examples(
         )
     };
     let mut sequences: Vec<(Vec<u32>, Vec<Range<usize>>)> = Vec::new();
-    for (index, reply) in chat.messages.iter().enumerate().filter(|&(index, _)| learned[index]) {
+    // From the last, so that a chat that is too long is refused at once, with its whole length.
+    for (index, reply) in chat.messages.iter().enumerate().rev().filter(|&(index, _)| learned[index]) {
         let (prompt, mut tokens) = (encode(index, None)?, encode(index, Some(reply))?);
         let start = if tokens.starts_with(&prompt) {
             prompt.len()
@@ -41,9 +43,12 @@ pub(super) fn examples(
         if let Some(last) = tokens[start..].iter().position(|&token| tokenizer.is_end(token)) {
             tokens.truncate(start + last + 1);
         }
-        let mut replies = sequences.pop_if(|(earlier, _)| tokens.starts_with(earlier)).unwrap_or_default().1;
-        replies.push(start..tokens.len());
-        sequences.push((tokens, replies));
+        reader.check_fits(&tokens)?;
+        let reply = start..tokens.len();
+        match sequences.last_mut().filter(|(later, _)| later.starts_with(&tokens)) {
+            Some((_, replies)) => replies.push(reply),
+            None => sequences.push((tokens, vec![reply])),
+        }
     }
-    sequences.into_iter().map(|(tokens, replies)| Example::new(tokens, replies)).collect()
+    sequences.into_iter().rev().map(|(tokens, replies)| Example::new(tokens, replies)).collect()
 }

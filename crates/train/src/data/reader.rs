@@ -4,7 +4,7 @@ use std::path::Path;
 
 use chaski_text::{Chat, ChatTemplate, Encode, Message, Tokenizer};
 
-use super::record::Record;
+use super::record::{self, Record};
 use super::{Dataset, Example, chat};
 use crate::error::require;
 use crate::{Error, Result};
@@ -25,11 +25,11 @@ pub struct DataReader<'a> {
 impl DataReader<'_> {
     /// Reads plain text, or JSON Lines of `messages`, of `prompt` and `completion`, or of `text`.
     /// It is the latter if its name ends in `.jsonl` or `.json`, or if it starts with `{` and its
-    /// name does not end in `.txt`.
+    /// name does not end in `.txt`. Such records may also be one JSON list.
     pub fn read(&self, path: impl AsRef<Path>) -> Result<Dataset> {
         let path = path.as_ref();
         require!(self.context >= 2, "the context must hold at least 2 tokens");
-        let text = chaski_formats::read_text(path)?.replace("\r\n", "\n");
+        let text = chaski_formats::read_text(path)?.replace("\r\n", "\n").replace('\r', "\n");
         let refused =
             |problem: &str| chaski_formats::Error::File { path: path.to_owned(), problem: problem.into() };
         if text.trim().is_empty() {
@@ -47,16 +47,13 @@ impl DataReader<'_> {
             return Ok(self.cut(text.trim_matches('\n'))?.into_iter().collect());
         }
         let mut dataset = Dataset::default();
-        // Files that were joined may have a byte-order mark on any line.
-        let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}'));
-        for (index, line) in lines.enumerate().filter(|(_, line)| !line.trim().is_empty()) {
-            let at_line = |cause: Error| Error::Line {
-                path: path.to_owned(),
-                line: index + 1,
-                cause: cause.to_string(),
-            };
-            dataset
-                .push_record(Record::parse(line).and_then(|record| self.examples(record)).map_err(at_line)?);
+        let at_line =
+            |line, cause: Error| Error::Line { path: path.to_owned(), line, cause: cause.to_string() };
+        for (line, json) in
+            record::split(&text).map_err(|error| at_line(error.line(), record::not_json(error)))?
+        {
+            let examples = Record::parse(json).and_then(|record| self.examples(record));
+            dataset.push_record(examples.map_err(|cause| at_line(line, cause))?);
         }
         Ok(dataset)
     }
@@ -68,11 +65,9 @@ impl DataReader<'_> {
     }
 
     fn examples(&self, record: Record) -> Result<Vec<Example>> {
-        let examples = match (record, self.template) {
+        Ok(match (record, self.template) {
             (Record::Text(text), _) => self.cut(&text)?,
-            (Record::Chat(chat, learned), Some(template)) => {
-                chat::examples(template, self.tokenizer, &chat, &learned)?
-            }
+            (Record::Chat(chat, learned), Some(template)) => chat::examples(self, template, &chat, &learned)?,
             (Record::Chat(..), None) => {
                 return Err(Error::Invalid("it is a chat, but there is no chat template".into()));
             }
@@ -82,12 +77,17 @@ impl DataReader<'_> {
             (Record::Completion { prompt, completion }, _) => {
                 let (start, tokens) = (self.encode(&prompt)?, self.document(&(prompt + &completion))?);
                 let scored = start.iter().zip(&tokens).take_while(|(a, b)| a == b).count()..tokens.len();
+                self.check_fits(&tokens)?;
                 vec![Example::new(tokens, [scored])?]
             }
-        };
-        let (longest, context) = (examples.iter().map(Example::rows).max().unwrap_or(0), self.context);
-        require!(longest <= context, "it needs a context of {longest} tokens, and the context is {context}");
-        Ok(examples)
+        })
+    }
+
+    /// The last token is only predicted, and needs no room.
+    pub(super) fn check_fits(&self, tokens: &[u32]) -> Result<()> {
+        let (rows, context) = (tokens.len().saturating_sub(1), self.context);
+        require!(rows <= context, "it needs a context of {rows} tokens, and the context is {context}");
+        Ok(())
     }
 
     /// As for a raw prompt, control tokens that the text spells count as such.

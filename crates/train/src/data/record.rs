@@ -1,7 +1,8 @@
-//! One line of JSON Lines. Chats are in the form of OpenAI's API.
+//! One line of JSON Lines, or one item of a list. Chats are in the form of OpenAI's API.
 
 use chaski_text::{Chat, Message, Role};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::error::require;
@@ -27,16 +28,41 @@ fn take<T: for<'a> Deserialize<'a>>(
     serde_json::from_value(value).map_err(|_| Error::Invalid(format!("\"{name}\" must be {what}")))
 }
 
+/// Each record's JSON, after the number of the line that it starts on.
+pub(super) fn split(text: &str) -> serde_json::Result<Vec<(usize, &str)>> {
+    if !text.trim_start().starts_with('[') {
+        // Files that were joined may have a byte-order mark on any line.
+        let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}'));
+        return Ok((1..).zip(lines).filter(|(_, line)| !line.trim().is_empty()).collect());
+    }
+    let (mut line, mut counted) = (1, 0);
+    let number = |json: &str| {
+        let start = json.as_ptr().addr() - text.as_ptr().addr();
+        line += text[std::mem::replace(&mut counted, start)..start].matches('\n').count();
+        line
+    };
+    let items: Vec<_> =
+        serde_json::from_str::<Vec<&RawValue>>(text)?.into_iter().map(RawValue::get).collect();
+    Ok(items.iter().copied().map(number).zip(items.iter().copied()).collect())
+}
+
+pub(super) fn not_json(error: serde_json::Error) -> Error {
+    let cause = error.to_string().replace(&format!(" at line {} column", error.line()), " at column");
+    Error::Invalid(format!("it is not JSON: {cause}"))
+}
+
 impl Record {
-    pub fn parse(line: &str) -> Result<Self> {
-        let value = serde_json::from_str(line).map_err(|error| {
-            let cause = error.to_string().replace(" at line 1 column", " at column");
-            Error::Invalid(format!("it is not JSON: {cause}"))
-        })?;
+    pub fn parse(json: &str) -> Result<Self> {
+        let value = serde_json::from_str(json).map_err(not_json)?;
         let Value::Object(mut fields) = value else {
             return Err(Error::Invalid("it is not a JSON object".into()));
         };
-        let names: Vec<_> = fields.keys().take(8).cloned().collect();
+        let names: Vec<_> = fields
+            .iter()
+            .filter(|(_, value)| !value.is_null())
+            .take(8)
+            .map(|(name, _)| name.clone())
+            .collect();
         if let Some(turns) = take::<Vec<Value>>(&mut fields, "messages", "a list")? {
             let turns = turns.into_iter().enumerate().map(|(index, turn)| {
                 read_turn(&turn).map_err(|cause| Error::Invalid(format!("message {}: {cause}", index + 1)))

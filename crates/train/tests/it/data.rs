@@ -143,10 +143,20 @@ fn a_file_as_editors_save_it_reads_as_a_clean_one() {
     for clean in [lines.as_str(), "one\n\ntwo\n"] {
         let windows = format!("\u{feff}{}\r\n", clean.replace('\n', "\r\n"));
         let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for saved in [clean.trim_end().into(), windows.into_bytes(), utf16] {
+        for saved in [clean.trim_end().into(), clean.replace('\n', "\r").into(), windows.into_bytes(), utf16]
+        {
             assert_eq!(reader.read("d", saved).unwrap(), reader.read("d", clean).unwrap());
         }
     }
+}
+
+#[test]
+fn a_json_list_reads_as_its_lines_do() {
+    let (reader, records) = (Reader::new(Some(CHAT_ML)), [two_replies(), json!({"text": "añb"}).to_string()]);
+    let list = |more: &str| reader.read("d.json", format!("[\n  {}{more}\n]", records.join(",\n  ")));
+    assert_eq!(list("").unwrap(), reader.read("d.jsonl", records.join("\n")).unwrap());
+    assert_refused(list(",\n\n{\n\"text\": null}"), &["d.json, line 5: ", "but has []"]);
+    assert_refused(list(","), &["d.json, line 4: ", "trailing comma"]);
 }
 
 #[test]
@@ -174,5 +184,6 @@ fn a_bad_line_is_reported_with_its_number_and_cause() {
         );
     }
     assert_refused(reader.read("d.jsonl", "\u{feff}\n"), &["d.jsonl is empty"]);
+    assert_refused(reader.read("d.txt", b"one\na\xf1b"), &["d.txt is not valid UTF-8 at line 2"]);
     assert_refused(reader.read("d.parquet", "PAR1\0\0"), &["neither text nor JSON Lines"]);
 }
