@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::Read;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
@@ -202,6 +203,35 @@ fn the_disk_cache_spares_a_later_process_its_prompt() {
     {
         let (again, notes) = run(flags);
         assert!(again == answer && notes.contains(&format!("({cached} cached)")), "{notes}");
+    }
+}
+
+#[test]
+fn a_disk_cache_outlives_a_process_that_is_killed_while_saving() {
+    let prompt = "!".repeat(1500);
+    let command = || greedy(&["--raw", "-t", "1", "-p", &prompt]);
+    let answer = command().prints("");
+    // The listing is first, and then come 24 pages.
+    for saved in [1, 4, 12] {
+        let folder = TempDir::new().unwrap();
+        let run = || {
+            let mut command = command();
+            command.args(["--disk-cache", text(folder.path())]);
+            command
+        };
+        let list = |folder: &Path| std::fs::read_dir(folder).unwrap().flatten().map(|file| file.path());
+        let files =
+            || list(folder.path()).flat_map(|own| list(&own)).filter(|file| !text(file).ends_with(".draft"));
+        let mut child = run().stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        while files().count() < saved && child.try_wait().unwrap().is_none() {
+            std::thread::yield_now();
+        }
+        child.kill().and_then(|()| child.wait()).unwrap();
+        let pages = files().filter(|file| text(file).ends_with(".cells")).count();
+        for cached in [(64 * pages).min(1499), 1499] {
+            let (again, notes) = run().streams("");
+            assert!(again == answer && notes.contains(&format!("({cached} cached)")), "{pages}: {notes}");
+        }
     }
 }
 
