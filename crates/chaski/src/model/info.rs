@@ -90,11 +90,7 @@ impl ModelInfo {
     pub(crate) fn chat_template(&self, tokenizer: &Tokenizer) -> Result<Option<ChatTemplate>> {
         Ok(match &self.options.chat_template {
             Some(source) => Some(ChatTemplate::new(source, tokenizer.special_tokens())?),
-            // A model can still complete text without its template.
-            None => ChatTemplate::load(self.files()).unwrap_or_else(|error| {
-                tracing::warn!("{error}");
-                None
-            }),
+            None => ChatTemplate::load(self.files())?,
         })
     }
 

@@ -116,7 +116,14 @@ impl Model {
         }
 
         let tokenizer = Arc::new(Tokenizer::load(info.files())?);
-        let chat_template = info.chat_template(&tokenizer)?;
+        let chat_template = match info.chat_template(&tokenizer) {
+            // A model can still complete text without its own template.
+            Err(error) if options.chat_template.is_none() => {
+                tracing::warn!("{error}");
+                None
+            }
+            loaded => loaded?,
+        };
         let pool = thread_pool(options.threads.unwrap_or_else(system::default_threads))?;
         let weights = match nodes {
             Some(topology) => Weights::load_on_each_node(info.program(), options.mlock, &topology)?,

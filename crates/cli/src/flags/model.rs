@@ -95,7 +95,8 @@ impl ModelFlags {
     /// A name or a path is valid Jinja too, and would be every chat's whole prompt.
     fn template_source(&self) -> Result<Option<String>> {
         let source = match (&self.chat_template_file, self.chat_template.as_deref()) {
-            (Some(file), _) => input::read(Some(file))?,
+            // Jinja drops the last line's end itself.
+            (Some(file), _) => input::read_exactly(Some(file))?,
             (None, Some("chatml")) => CHATML.to_owned(),
             (None, Some(source)) => source.to_owned(),
             (None, None) => return Ok(None),

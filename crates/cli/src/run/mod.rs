@@ -5,7 +5,8 @@ mod chat;
 mod printer;
 mod session;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
+use chaski::text::ChatTemplate;
 
 pub use self::args::RunArgs;
 use self::session::Session;
@@ -17,6 +18,10 @@ pub fn run(args: RunArgs) -> Result<()> {
     let system = args.system_prompt()?;
     let info = args.engine.model.open(name)?;
     ensure!(info.generates(), "{name} does not generate text; see `chaski embed` and `chaski rerank`");
+    if !args.raw && info.options().chat_template.is_none() {
+        ChatTemplate::load(info.files())
+            .map_err(|error| anyhow!("{error}; give another with --chat-template, or use --raw"))?;
+    }
     let prompt = args.prompt(words)?;
     let engine = args.engine.start(&info)?;
     if !args.raw && engine.model().chat_template().is_none() {

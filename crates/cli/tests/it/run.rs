@@ -68,6 +68,7 @@ fn a_control_token_in_a_message_stays_text() {
 
 #[test]
 fn prompt_files_give_one_answer_however_they_were_saved() {
+    greedy(&[]).refuses(b"one\nse\xf1or", &["standard input", "not valid UTF-8 at line 2"]);
     let (scratch, prompt) = (TempDir::new().unwrap(), "Señor,\nthe high pass\n");
     let (file, answer) = (scratch.path().join("prompt.txt"), greedy(&[prompt.trim_end()]).prints(""));
     for saved in as_saved(prompt).into_iter().chain([format!("{prompt}\n  \n").into()]) {
@@ -151,6 +152,32 @@ fn a_template_is_jinja_or_chatml() {
 }
 
 #[test]
+fn a_template_file_loses_only_the_line_end_that_jinja_drops() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("my template.jinja");
+    fs::write(&path, "\u{feff}{{ messages[0].content }}\r\n\r\n").unwrap();
+    let answer = greedy(&["--raw", "-p", "Go\n"]).prints("");
+    assert_eq!(greedy(&["--chat-template-file", text(&path), "-p", "Go"]).prints(""), answer);
+}
+
+#[test]
+fn a_broken_template_is_refused_wherever_it_would_be_used() {
+    let folder = TempDir::new().unwrap();
+    for file in fs::read_dir(twin_file("llama", "hf")).unwrap().flatten() {
+        fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
+    }
+    fs::write(folder.path().join("chat_template.jinja"), "{% for %}").unwrap();
+    let (model, output) = (text(folder.path()), folder.path().join("out.gguf"));
+    chaski(&["run", model, "Go"]).refuses("", &["template is not valid", "--raw"]);
+    chaski(&["finetune", model, "--data", "unread", "-o", text(&output)])
+        .refuses("", &["template is not valid"]);
+    assert_eq!(
+        chaski(&["run", model, "--raw", "Go", "--temp", "0", "-n", "12", "--ignore-eos"]).prints(""),
+        greedy(&["--raw", "Go"]).prints("")
+    );
+}
+
+#[test]
 fn a_draft_model_is_passed_over_by_an_embedder() {
     let embed = |flags: &[&str]| chaski(&["embed", &twin("bert")]).args(flags).prints("Go");
     assert_eq!(embed(&["--draft", &twin("llama")]), embed(&[]));
@@ -219,7 +246,7 @@ fn a_disk_cache_outlives_a_process_that_is_killed_while_saving() {
             command.args(["--disk-cache", text(folder.path())]);
             command
         };
-        let list = |folder: &Path| std::fs::read_dir(folder).unwrap().flatten().map(|file| file.path());
+        let list = |folder: &Path| fs::read_dir(folder).unwrap().flatten().map(|file| file.path());
         let files =
             || list(folder.path()).flat_map(|own| list(&own)).filter(|file| !text(file).ends_with(".draft"));
         let mut child = run().stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
