@@ -158,6 +158,18 @@ def test_a_failure_to_start_names_its_cause(server, tmp_path):
     assert "top_p" in failure(twin("llama"), "--top-p", 7)
 
 
+def test_each_of_several_models_has_its_own_draft(models):
+    several = [models / "greeter.gguf", models / "llama.gguf"]
+    assert "--draft-for" in failure(*several, "--draft", twin("llama"))
+    assert "lama" in failure(*several, "--draft-for", f"lama={twin('llama')}")
+    # The twin's vocabulary is not the greeter's, so it can draft only for itself.
+    request = {"prompt": "Hi", "n_predict": 30}
+    for drafted, other in [("llama", "greeter"), ("greeter", "llama")]:
+        with Server(*several, "--draft-for", f"{drafted}={twin('llama')}", "-t", 1) as server:
+            assert server.status("/completion", request | {"model": other}) == 200
+            assert (server.status("/completion", request | {"model": drafted}) == 200) == (drafted == "llama")
+
+
 def test_metrics_follow_requests(models):
     with Server(models / "greeter.gguf", "--alias", 'a "quoted" \\ name') as server:
         replies = [server.call("/completion", {"prompt": "x" * 100}) for _ in range(2)]

@@ -138,7 +138,8 @@ impl Adapters {
         &self.active
     }
 
-    pub(crate) fn digest(&self) -> Digest {
+    /// Identifies the weights and scales in force.
+    pub fn digest(&self) -> [u8; 32] {
         self.digest
     }
 

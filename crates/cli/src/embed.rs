@@ -38,7 +38,7 @@ pub struct EmbedArgs {
     engine: EngineFlags,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum PoolingName {
     Mean,
     Cls,

@@ -1,5 +1,6 @@
 //! The `chaski` command, as a library so that the Python package can be it too.
 
+mod batch;
 mod bench;
 mod embed;
 mod finetune;
@@ -42,6 +43,8 @@ enum Command {
     Run(run::RunArgs),
     /// Serve models to OpenAI, Anthropic, Ollama, llama-server and TGI clients
     Serve(serve::ServeArgs),
+    /// Answer a file of requests, and resume where a run was stopped
+    Batch(batch::BatchArgs),
     /// Download a model from the Hugging Face hub and print its path
     Pull(pull::PullArgs),
     /// Print an embedding for each line of the input
@@ -71,6 +74,7 @@ pub fn main(arguments: impl Iterator<Item = OsString>) -> u8 {
     let result = match cli.command {
         Command::Run(args) => run::run(args),
         Command::Serve(args) => serve::run(args),
+        Command::Batch(args) => batch::run(args),
         Command::Pull(args) => pull::run(args),
         Command::Embed(args) => embed::run(args),
         Command::Rerank(args) => rerank::run(args),

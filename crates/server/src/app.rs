@@ -5,12 +5,12 @@ use std::sync::Arc;
 use ring::rand::{SystemRandom, generate};
 use tokio::sync::watch;
 
-use crate::Defaults;
 use crate::error::{ApiError, Dialect, ErrorKind, Result};
 use crate::http::Guard;
 use crate::metrics::Metrics;
 use crate::models::Catalog;
 use crate::protocols::ResponseStore;
+use crate::{Config, Connections, Defaults};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -24,6 +24,7 @@ pub enum Phase {
 
 pub struct App {
     pub guard: Guard,
+    pub connections: Connections,
     pub catalog: Arc<Catalog>,
     pub defaults: Defaults,
     pub has_page: bool,
@@ -33,6 +34,19 @@ pub struct App {
 }
 
 impl App {
+    pub fn new(catalog: Arc<Catalog>, config: Config, on_network: bool) -> Self {
+        Self {
+            guard: Guard::new(config.access, on_network),
+            connections: config.connections,
+            catalog,
+            defaults: config.defaults,
+            has_page: !config.without_page,
+            metrics: Metrics::default(),
+            responses: ResponseStore::default(),
+            phase: watch::Sender::new(Phase::Loading),
+        }
+    }
+
     /// Does `work`, unless the server stops first.
     pub async fn unless_stopping<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut phase = self.phase.subscribe();

@@ -1,6 +1,7 @@
 //! What the server's operator chooses.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use chaski::{Pooling, Sampling};
 use serde_json::{Map, Value};
@@ -10,6 +11,8 @@ use serde_json::{Map, Value};
 pub struct Config {
     /// Who may call.
     pub access: Access,
+    /// How many may call at once, and how slowly.
+    pub connections: Connections,
     /// What applies where a request is silent.
     pub defaults: Defaults,
     /// How many models stay loaded.
@@ -29,6 +32,24 @@ pub struct Access {
     pub origins: Vec<String>,
     /// Permits listening beyond loopback without a key.
     pub keyless_network: bool,
+}
+
+/// Bounds on what callers hold open.
+#[derive(Clone, Copy, Debug)]
+pub struct Connections {
+    /// The most that are open at once. Further callers wait to be accepted.
+    pub most: usize,
+    /// How long a caller has to send a request's head, to send its body, and to make room for more
+    /// of a reply. Time spent waiting for the model never counts.
+    pub timeout: Duration,
+}
+
+impl Default for Connections {
+    /// They leave some of Linux's usual 1,024 descriptors for files, and outlast the idle
+    /// connections of common proxies, which would otherwise send requests into closing ones.
+    fn default() -> Self {
+        Self { most: 960, timeout: Duration::from_secs(120) }
+    }
 }
 
 /// What applies where a request is silent.

@@ -37,6 +37,7 @@ pub enum ErrorKind {
     Forbidden,
     NotFound,
     WrongMethod,
+    TimedOut,
     BodyTooLarge,
     Busy,
     Internal,
@@ -74,6 +75,10 @@ impl ApiError {
         Self::new(ErrorKind::NotFound, message)
     }
 
+    pub fn no_route(path: &str) -> Self {
+        Self::not_found(format!("there is no route {path}; /openapi.json lists them"))
+    }
+
     pub fn internal(message: impl ToString) -> Self {
         let error = Self::new(ErrorKind::Internal, message);
         tracing::error!("{}", error.message);
@@ -90,11 +95,16 @@ impl ApiError {
             ErrorKind::Forbidden => (StatusCode::FORBIDDEN, "permission_error"),
             ErrorKind::NotFound => (StatusCode::NOT_FOUND, "not_found_error"),
             ErrorKind::WrongMethod => (StatusCode::METHOD_NOT_ALLOWED, "invalid_request_error"),
+            ErrorKind::TimedOut => (StatusCode::REQUEST_TIMEOUT, "timeout_error"),
             ErrorKind::BodyTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "request_too_large"),
             ErrorKind::Busy => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_error"),
             ErrorKind::Internal => (StatusCode::INTERNAL_SERVER_ERROR, "api_error"),
             ErrorKind::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "overloaded_error"),
         }
+    }
+
+    pub fn status(&self) -> StatusCode {
+        self.class().0
     }
 
     pub fn body(&self, dialect: Dialect) -> Value {
@@ -139,7 +149,7 @@ impl ApiError {
 
     pub fn response(&self, dialect: Dialect) -> Response {
         let json = [(header::CONTENT_TYPE, "application/json")];
-        let mut response = (self.class().0, json, self.body(dialect).to_string()).into_response();
+        let mut response = (self.status(), json, self.body(dialect).to_string()).into_response();
         let advice = match self.kind {
             ErrorKind::Busy | ErrorKind::Unavailable => Some((header::RETRY_AFTER, "1")),
             ErrorKind::Unauthorized => Some((header::WWW_AUTHENTICATE, "Bearer")),

@@ -20,11 +20,13 @@ mod error;
 mod generation;
 mod http;
 pub mod limits;
+mod local;
 mod metrics;
 mod models;
 mod protocols;
 mod server;
 
-pub use config::{Access, Config, Defaults, Residency};
+pub use config::{Access, Config, Connections, Defaults, Residency};
+pub use local::{Local, Reply};
 pub use models::{Backend, Card, LoraCard, Source};
 pub use server::{Server, StartError};

@@ -26,6 +26,8 @@ pub const INPUTS: usize = 4096;
 pub const QUERY_BYTES: usize = 64 << 10;
 /// Bytes in the name of a namespace of tools.
 pub const NAMESPACE_BYTES: usize = 256;
+/// Edits in Anthropic's `context_management`.
+pub const CONTEXT_EDITS: usize = 8;
 /// Paths in llama-server's `response_fields`.
 pub const RESPONSE_FIELDS: usize = 256;
 /// Events of a stream that may wait unread before the request is ended.

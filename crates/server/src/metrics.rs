@@ -20,7 +20,7 @@ use crate::generation::Totals;
 
 type Labels = Vec<(&'static str, String)>;
 type Seconds = Family<Labels, Counter<f64, AtomicU64>>;
-type Reading = (&'static str, &'static str, fn(&Stats) -> u64);
+type Reading<T = u64> = (&'static str, &'static str, fn(&Stats) -> T);
 
 const GAUGES: [Reading; 6] = [
     ("model_loaded", "1 for each model in memory", |_| 1),
@@ -31,6 +31,17 @@ const GAUGES: [Reading; 6] = [
         stats.kept_bytes as u64
     }),
     ("cache_limit_bytes", "The most that the KV cache may hold", |stats| stats.cache_limit as u64),
+];
+
+/// The load, under the names that routers and autoscalers know from vLLM.
+const VLLM_GAUGES: [Reading<f64>; 3] = [
+    ("vllm:num_requests_waiting", "Requests that wait for their turn", |stats| stats.queued as f64),
+    ("vllm:num_requests_running", "Requests that are being computed", |stats| stats.running as f64),
+    (
+        "vllm:kv_cache_usage_perc",
+        "The share of the KV cache that running requests hold, from 0 to 1",
+        |stats| stats.cache_bytes as f64 / stats.cache_limit.max(1) as f64,
+    ),
 ];
 
 const COUNTERS: [Reading; 7] = [
@@ -89,7 +100,8 @@ fn labels(model: &str) -> Labels {
 
 pub async fn scrape(State(app): State<Arc<App>>) -> Response {
     let Metrics { requests, first_token, reply_rate, prompt_seconds, generation_seconds } = &app.metrics;
-    let mut registry = Registry::with_prefix("chaski");
+    let mut root = Registry::default();
+    let registry = root.sub_registry_with_prefix("chaski");
     registry.register("http_requests", "HTTP requests", requests.clone());
     registry.register(
         "time_to_first_token_seconds",
@@ -101,23 +113,30 @@ pub async fn scrape(State(app): State<Arc<App>>) -> Response {
     registry.register("generation_seconds", "Time that requests spent writing", generation_seconds.clone());
 
     let engines: Vec<_> =
-        app.catalog.loaded().map(|model| (labels(&model.card().name), model.stats())).collect();
+        app.catalog.loaded().map(|model| (model.card().name.clone(), model.stats())).collect();
     for (name, help, read) in GAUGES {
         let family = Family::<Labels, Gauge>::default();
-        for (labels, stats) in &engines {
-            family.get_or_create(labels).set(read(stats).try_into().unwrap_or(i64::MAX));
+        for (model, stats) in &engines {
+            family.get_or_create(&labels(model)).set(read(stats).try_into().unwrap_or(i64::MAX));
         }
         registry.register(name, help, family);
     }
     for (name, help, read) in COUNTERS {
         let family = Family::<Labels, Counter>::default();
-        for (labels, stats) in &engines {
-            family.get_or_create(labels).inc_by(read(stats));
+        for (model, stats) in &engines {
+            family.get_or_create(&labels(model)).inc_by(read(stats));
         }
         registry.register(name, help, family);
     }
+    for (name, help, read) in VLLM_GAUGES {
+        let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+        for (model, stats) in &engines {
+            family.get_or_create(&vec![("model_name", model.clone())]).set(read(stats));
+        }
+        root.register(name, help, family);
+    }
     let mut text = String::new();
-    encode(&mut text, &registry).expect("writing to a string cannot fail");
+    encode(&mut text, &root).expect("writing to a string cannot fail");
     ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
         .into_response()
 }

@@ -5,18 +5,20 @@ use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::serve::ListenerExt;
-use tokio::sync::{oneshot, watch};
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use crate::app::{App, Phase};
-use crate::http::{self, Guard};
 use crate::models::{Catalog, Need};
-use crate::{Config, Source};
+use crate::{Config, Source, http};
 
 /// How long running requests may go on after a stop signal, and then how long clients have to
 /// read that they were ended.
 const GRACE: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(1)];
+/// Callers that the system holds until they are accepted. Past the standard library's 128, a burst
+/// of them would wait a second to try again.
+const BACKLOG: i32 = 4096;
 
 /// Why a server could not start.
 #[derive(Debug, thiserror::Error)]
@@ -63,15 +65,8 @@ impl Server {
             return Err(StartError::Exposed(address));
         }
         let listener = TcpListener::bind(&candidates[..]).map_err(StartError::Listen)?;
-        let app = App {
-            guard: Guard::new(config.access, exposed.is_some()),
-            catalog,
-            defaults: config.defaults,
-            has_page: !config.without_page,
-            metrics: Default::default(),
-            responses: Default::default(),
-            phase: watch::Sender::new(Phase::Loading),
-        };
+        socket2::SockRef::from(&listener).listen(BACKLOG).map_err(StartError::Listen)?;
+        let app = App::new(catalog, config, exposed.is_some());
         Ok(Self { address: listener.local_addr()?, listener, app: Arc::new(app) })
     }
 
@@ -87,9 +82,7 @@ impl Server {
 
     /// Serves until `stop` is ready. Running requests then have two seconds to end by themselves.
     pub fn run_until(self, stop: impl Future<Output = io::Result<()>>) -> Result<(), StartError> {
-        // One thread is enough for the sockets, and leaves the cores to the engine.
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(32).build()?;
+        let runtime = runtime()?;
         let catalog = self.app.catalog.clone();
         let result = runtime.block_on(self.serve(stop));
         runtime.shutdown_background();
@@ -100,13 +93,10 @@ impl Server {
     async fn serve(self, stop: impl Future<Output = io::Result<()>>) -> Result<(), StartError> {
         let Self { listener, app, .. } = self;
         listener.set_nonblocking(true)?;
-        // Without this, each token of a stream could wait for the last one's acknowledgement.
-        let listener =
-            tokio::net::TcpListener::from_std(listener)?.tap_io(|socket| drop(socket.set_nodelay(true)));
+        let listener = tokio::net::TcpListener::from_std(listener)?;
         let (close, closed) = oneshot::channel::<()>();
-        let serving = axum::serve(listener, http::router(app.clone()));
         let mut serving =
-            tokio::spawn(serving.with_graceful_shutdown(async { drop(closed.await) }).into_future());
+            tokio::spawn(http::serve(listener, http::router(app.clone()), app.connections, closed));
 
         let load = async {
             if app.catalog.models() == 1 {
@@ -132,6 +122,11 @@ impl Server {
         }
         result
     }
+}
+
+/// One thread is enough for the sockets, and leaves the cores to the engine.
+pub(crate) fn runtime() -> io::Result<Runtime> {
+    Builder::new_current_thread().enable_all().max_blocking_threads(32).build()
 }
 
 #[cfg(unix)]

@@ -3,6 +3,7 @@
 mod adapters;
 mod engine;
 mod model;
+mod replies;
 mod sampling;
 mod spelling;
 
@@ -11,6 +12,7 @@ use std::num::NonZero;
 pub use self::adapters::{AdapterFlags, LoraFlags, ScaledPath};
 pub use self::engine::{CacheFlags, EngineFlags};
 pub use self::model::{ModelFlags, ModelName, continues_text};
+pub use self::replies::ReplyFlags;
 pub use self::sampling::SamplingFlags;
 pub use self::spelling::respell;
 

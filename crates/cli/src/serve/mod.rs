@@ -3,19 +3,18 @@
 mod models;
 
 use std::ffi::OsString;
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use chaski::Sampling;
-use chaski_server::{Access, Config, Defaults, Server};
+use chaski_server::{Access, Config, Connections, Server};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgAction, Args};
-use serde_json::{Map, Value};
 
 use self::models::ModelList;
-use crate::embed::PoolingName;
-use crate::flags::{Count, EngineFlags, SamplingFlags};
+pub use self::models::lone_source;
+use crate::flags::{EngineFlags, ReplyFlags, SamplingFlags};
 use crate::{input, terminal};
 
 #[derive(Args)]
@@ -78,40 +77,17 @@ struct NetworkFlags {
     #[arg(long, value_name = "N")]
     queue: Option<usize>,
 
+    /// The most connections open at once; more wait to be accepted [default: 960, or twice --queue]
+    #[arg(long, value_name = "N")]
+    max_connections: Option<NonZero<usize>>,
+
+    /// Seconds that a caller may take to send a request, or leave a reply unread [default: 120]
+    #[arg(long, value_name = "SECONDS", alias = "to")]
+    timeout: Option<NonZero<u32>>,
+
     /// Leave out the chat page
     #[arg(long, alias = "no-ui")]
     no_webui: bool,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Replies, where a request is silent")]
-struct ReplyFlags {
-    /// The most tokens in a reply
-    #[arg(short = 'n', long, value_name = "N", aliases = ["predict", "n-predict"], allow_negative_numbers = true)]
-    max_tokens: Option<Count>,
-
-    /// Let a reply go on past the context, by forgetting the older half
-    #[arg(long, overrides_with = "no_context_shift")]
-    context_shift: bool,
-
-    #[arg(long, hide = true)]
-    no_context_shift: bool,
-
-    /// Variables for the chat template, such as '{"enable_thinking": false}'
-    #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<Map<String, Value>>(text))]
-    chat_template_kwargs: Option<Map<String, Value>>,
-
-    /// Whether a thinking model reasons; auto leaves it to the chat template
-    #[arg(long, alias = "rea", value_name = "WHEN", value_parser = ["on", "off", "auto"], default_value = "auto")]
-    reasoning: String,
-
-    /// The most tokens of reasoning, after which the model must answer
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    reasoning_budget: Option<Count>,
-
-    /// How an embedding's tokens become one vector [default: as the model says]
-    #[arg(long)]
-    pooling: Option<PoolingName>,
 }
 
 /// llama-server's flags for what is always on here, or is tuned by itself. None changes a reply.
@@ -125,7 +101,7 @@ struct NeedlessFlags {
     cont_batching: u8,
 
     #[arg(long, hide = true, allow_negative_numbers = true)]
-    #[arg(aliases = ["threads-http", "threads-batch", "tb", "timeout", "to"])]
+    #[arg(aliases = ["threads-http", "threads-batch", "tb"])]
     cache_reuse: Vec<i64>,
 
     #[arg(long, hide = true, value_parser = ["auto", "deepseek"])]
@@ -144,6 +120,15 @@ pub fn as_llama_server(words: impl IntoIterator<Item = OsString>) -> Vec<OsStrin
 }
 
 impl NetworkFlags {
+    fn connections(&self) -> Connections {
+        let usual = Connections::default();
+        let for_queue = usual.most.max(self.queue.unwrap_or(0).saturating_mul(2));
+        Connections {
+            most: self.max_connections.map_or(for_queue, NonZero::get),
+            timeout: self.timeout.map_or(usual.timeout, |seconds| Duration::from_secs(seconds.get().into())),
+        }
+    }
+
     fn access(&self) -> Result<Access> {
         let mut keys: Vec<_> = self.api_key.iter().map(|key| key.trim().to_owned()).collect();
         ensure!(!keys.iter().any(String::is_empty), "an API key may not be blank");
@@ -165,19 +150,10 @@ impl NetworkFlags {
 pub fn run(args: ServeArgs) -> Result<()> {
     let ServeArgs { models, network, replies, engine, sampling, .. } = args;
     let engine = EngineFlags { queue: network.queue, ..engine };
-    sampling.apply(Sampling::default()).validate(usize::MAX)?;
-    let defaults = Defaults {
-        sampling: Some(Arc::new(move |settings| sampling.apply(settings))),
-        max_tokens: replies.max_tokens.and_then(|count| count.0),
-        template_variables: replies.chat_template_kwargs.unwrap_or_default(),
-        reasoning: (replies.reasoning != "auto").then(|| replies.reasoning == "on"),
-        reasoning_budget: replies.reasoning_budget.and_then(|count| count.0),
-        context_shift: replies.context_shift,
-        pooling: replies.pooling.map(Into::into),
-    };
     let config = Config {
         access: network.access()?,
-        defaults,
+        connections: network.connections(),
+        defaults: replies.defaults(&sampling)?,
         residency: models.residency(),
         without_page: network.no_webui,
     };

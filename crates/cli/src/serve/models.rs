@@ -38,9 +38,18 @@ pub struct ModelList {
     #[arg(long, value_name = "MIB")]
     models_memory: Option<u64>,
 
+    /// The draft of one model among several, as in big=small.gguf; repeatable
+    #[arg(long, value_name = "NAME=DRAFT", value_parser = name_and_draft, conflicts_with = "no_speculation")]
+    draft_for: Vec<(String, String)>,
+
     /// Apply a LoRA only to the requests that choose it
     #[arg(long)]
     lora_init_without_apply: bool,
+}
+
+fn name_and_draft(text: &str) -> Result<(String, String), &'static str> {
+    let (name, draft) = text.split_once('=').ok_or("write it as NAME=DRAFT, as in big=small.gguf")?;
+    Ok((name.to_owned(), draft.to_owned()))
 }
 
 impl ModelList {
@@ -60,50 +69,57 @@ impl ModelList {
             is_alone || flags.adapters.is_empty(),
             "adapters are for one model, so serve only that MODEL"
         );
-        let lora = |ScaledPath { path, scale }: &ScaledPath| {
-            let path = path.to_string_lossy().into_owned();
-            LoraCard {
-                name: default_name(&path),
-                path,
-                scale: *scale,
-                applied: !self.lora_init_without_apply,
-            }
-        };
-        let loras: Vec<_> = flags.adapters.loras.0.iter().map(lora).collect();
-        let mut sources = Vec::new();
+        let mut cards = Vec::new();
         for (index, model) in named.into_iter().enumerate() {
             let name = self.alias.get(index).cloned().unwrap_or_else(|| default_name(model));
-            sources.push(source(name, model, &loras, flags, is_alone)?);
+            let info = flags.model.open(model)?;
+            let card = card(name, &info, flags, !self.lora_init_without_apply);
+            cards.push((card, model.clone(), is_alone.then_some(info)));
         }
         if let Some(folder) = &self.models {
             for (name, path) in named_apart(folder, models_in(folder, 1)?) {
-                let model = path.to_string_lossy();
-                match source(name, &model, &[], flags, false) {
-                    Ok(source) => sources.push(source),
+                let model = path.to_string_lossy().into_owned();
+                match flags.model.open(&model) {
+                    Ok(info) => cards.push((Card::new(name, &info), model, None)),
                     // Such folders also hold projectors, adapters and half-finished downloads.
                     Err(error) => tracing::warn!("not serving {model}: {error:#}"),
                 }
             }
         }
-        Ok(sources)
+        let writers: Vec<_> = cards.iter().map(|(card, ..)| card).filter(|card| card.generates).collect();
+        ensure!(
+            flags.draft.is_none() || writers.len() <= 1,
+            "a draft is for one model, so say which with --draft-for NAME=DRAFT"
+        );
+        for (name, _) in &self.draft_for {
+            let is_served = writers.iter().any(|card| card.is_called(name));
+            ensure!(is_served, "--draft-for: no model that writes text is called {name:?}");
+        }
+        let with_draft = |(card, model, kept): (Card, String, Option<ModelInfo>)| {
+            let own = self.draft_for.iter().rfind(|(name, _)| card.is_called(name));
+            let draft = own.map(|(_, draft)| draft).or(flags.draft.as_ref()).cloned();
+            source(card, model, kept, EngineFlags { draft, ..flags.clone() })
+        };
+        Ok(cards.into_iter().map(with_draft).collect())
     }
 }
 
-/// One of several models is opened again when it is wanted, so that it costs nothing until then.
-fn source(
-    name: String,
-    model: &str,
-    loras: &[LoraCard],
-    flags: &EngineFlags,
-    keep_open: bool,
-) -> Result<Source> {
-    let info = flags.model.open(model)?;
-    let card = Card { loras: loras.to_vec(), ..Card::new(name, &info) };
-    let (kept, model, flags) = (keep_open.then_some(info), model.to_owned(), flags.clone());
-    Ok(Source::new(card, move || {
-        let info: ModelInfo = kept.clone().map_or_else(|| flags.model.open(&model), Ok)?;
-        flags.start(&info)
-    }))
+/// The only model, with all its adapters applied.
+pub fn lone_source(model: &str, info: ModelInfo, flags: &EngineFlags) -> Source {
+    source(card(default_name(model), &info, flags, true), model.to_owned(), Some(info), flags.clone())
+}
+
+fn card(name: String, info: &ModelInfo, flags: &EngineFlags, applied: bool) -> Card {
+    let lora = |ScaledPath { path, scale }: &ScaledPath| {
+        let path = path.to_string_lossy().into_owned();
+        LoraCard { name: default_name(&path), path, scale: *scale, applied }
+    };
+    Card { loras: flags.adapters.loras.0.iter().map(lora).collect(), ..Card::new(name, info) }
+}
+
+/// One of several models is not `kept` open, so that it costs nothing until it is wanted.
+fn source(card: Card, model: String, kept: Option<ModelInfo>, flags: EngineFlags) -> Source {
+    Source::new(card, move || flags.start(&kept.clone().map_or_else(|| flags.model.open(&model), Ok)?))
 }
 
 /// A hub name as it was typed; a path's last part, without its extension or shard number.

@@ -2,6 +2,7 @@
 
 #[cfg(unix)]
 mod adapters;
+mod batch;
 mod chat;
 mod files;
 mod finetune;

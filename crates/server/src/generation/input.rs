@@ -24,7 +24,7 @@ pub enum Part {
     Token(u32),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ChatInput {
     pub chat: Chat,
     pub options: ReplyOptions,

@@ -6,7 +6,7 @@ mod job;
 mod options;
 mod running;
 
-pub use self::choice::{BlockKind, Choice, Delta, Ending};
+pub use self::choice::{Block, BlockKind, Choice, Delta, Ending};
 pub use self::input::{ChatInput, Infill, Input, Part, SourceFile};
 pub use self::job::{Job, default_sampling};
 pub use self::options::Options;

@@ -1,5 +1,7 @@
 //! Reads a request's JSON, with errors that name the field.
 
+use std::time::Duration;
+
 use axum::body::{Body, HttpBody};
 use futures_util::StreamExt;
 use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error};
@@ -9,8 +11,9 @@ use crate::error::{ApiError, ErrorKind, Result};
 use crate::limits::{self, BODY_BYTES};
 
 /// The `Content-Type` is not checked: `curl -d` does not set it, and the guard keeps web forms out.
-pub async fn read_json<T: DeserializeOwned + Send + 'static>(body: Body) -> Result<T> {
-    let bytes = read(body).await?;
+pub async fn read_json<T: DeserializeOwned + Send + 'static>(body: Body, timeout: Duration) -> Result<T> {
+    let late = |_| ApiError::new(ErrorKind::TimedOut, format!("the body did not arrive within {timeout:?}"));
+    let bytes = tokio::time::timeout(timeout, read(body)).await.map_err(late)??;
     off_thread(move || {
         // A file that an editor or PowerShell saved may be UTF-16 or start with a BOM.
         let text = chaski::formats::decode_text(&bytes)

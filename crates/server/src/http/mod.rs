@@ -1,6 +1,7 @@
 //! What every route shares: the guard, JSON in and out, streams and the OpenAPI document.
 
 mod body;
+mod connections;
 mod guard;
 mod openapi;
 mod page;
@@ -16,6 +17,7 @@ use axum::response::Response;
 use axum::{Router, routing};
 
 pub use self::body::named_errors;
+pub use self::connections::serve;
 pub use self::guard::Guard;
 pub use self::routes::{Answer, Routes};
 pub use self::stream::{Encoder, Frames, respond};
@@ -24,8 +26,7 @@ use crate::error::{ApiError, Dialect, ErrorKind};
 use crate::{metrics, protocols};
 
 pub fn router(app: Arc<App>) -> Router {
-    let mut routes = Routes::default();
-    protocols::register(&mut routes);
+    let routes = protocols::routes();
     let router = if app.has_page { page::add_to(routes.into_router()) } else { routes.into_router() };
     router
         .route("/metrics", routing::get(metrics::scrape))
@@ -37,8 +38,7 @@ pub fn router(app: Arc<App>) -> Router {
 }
 
 async fn no_route(uri: Uri) -> Response {
-    let message = format!("there is no route {}; /openapi.json lists them", uri.path());
-    ApiError::not_found(message).response(Dialect::of(uri.path()))
+    ApiError::no_route(uri.path()).response(Dialect::of(uri.path()))
 }
 
 async fn wrong_method(method: Method, uri: Uri) -> Response {

@@ -48,12 +48,13 @@ impl<R: Serialize + Send + 'static> Answer<R> {
     }
 }
 
-type Handler = Arc<dyn Fn(Call, Body) -> BoxFuture<'static, Result<Response>> + Send + Sync>;
+pub type Handler = Arc<dyn Fn(Call, Body) -> BoxFuture<'static, Result<Response>> + Send + Sync>;
 
 #[derive(Default)]
 pub struct Routes {
     router: Router<Arc<App>>,
     operations: Vec<Operation>,
+    posts: HashMap<&'static str, Handler>,
 }
 
 impl Routes {
@@ -70,15 +71,17 @@ impl Routes {
             request: Some(SchemaGenerator::subschema_for::<Q>),
             reply: SchemaGenerator::subschema_for::<R>,
         };
-        let answer = move |call, body| async move {
-            handler(call, read_json(body).await?).await?.into_response().await
+        let answer = move |call: Call, body| async move {
+            let request = read_json(body, call.app.connections.timeout).await?;
+            handler(call, request).await?.into_response().await
         };
-        self.add(
-            MethodFilter::POST,
-            paths,
-            operation,
-            Arc::new(move |call, body| answer(call, body).boxed()),
-        );
+        let handler: Handler = Arc::new(move |call, body| answer(call, body).boxed());
+        self.posts.extend(paths.iter().map(|&path| (path, handler.clone())));
+        self.add(MethodFilter::POST, paths, operation, handler);
+    }
+
+    pub fn post_handler(&self, path: &str) -> Result<&Handler> {
+        self.posts.get(path).ok_or_else(|| ApiError::no_route(path))
     }
 
     pub fn get<R, F>(&mut self, paths: &[&'static str], summary: &'static str, handler: fn(Call) -> F)

@@ -85,6 +85,12 @@ impl Card {
         }
     }
 
+    /// Whether `name` means it. Ollama's clients add `:latest`, and llama-server's keep `.gguf`.
+    pub fn is_called(&self, name: &str) -> bool {
+        let bare = |name: &str| name.trim_end_matches(":latest").trim_end_matches(".gguf").to_lowercase();
+        bare(&self.name) == bare(name)
+    }
+
     pub(crate) fn modified_at(&self) -> DateTime<Utc> {
         self.modified.map_or(DateTime::UNIX_EPOCH, DateTime::from)
     }

@@ -61,7 +61,7 @@ impl Entry {
     }
 
     fn lora_called(&self, name: Option<&str>) -> Option<usize> {
-        self.adapted.iter().position(|card| name.is_some_and(|name| same_name(&card.name, name)))
+        self.adapted.iter().position(|card| name.is_some_and(|name| card.is_called(name)))
     }
 
     fn card(&self, lora: Option<usize>) -> &Card {
@@ -128,7 +128,7 @@ impl Catalog {
         let cards: Vec<_> = entries.iter().flat_map(|entry| entry.cards()).collect();
         for (index, card) in cards.iter().enumerate() {
             check_name(&card.name).map_err(|error| error.message)?;
-            if cards[..index].iter().any(|earlier| same_name(&earlier.name, &card.name)) {
+            if cards[..index].iter().any(|earlier| earlier.is_called(&card.name)) {
                 return Err(format!(
                     "two models are called {:?}: rename one with --alias, or rename an adapter's file",
                     card.name
@@ -215,10 +215,9 @@ impl Catalog {
         let entry = match (&self.entries[..], name) {
             ([only], _) => only,
             (entries, Some(name)) => {
-                (entries.iter().find(|entry| entry.cards().any(|card| same_name(&card.name, name))))
-                    .ok_or_else(|| {
-                        ApiError::not_found(format!("model {name:?} not found; there are: {}", served()))
-                    })?
+                (entries.iter().find(|entry| entry.cards().any(|card| card.is_called(name)))).ok_or_else(
+                    || ApiError::not_found(format!("model {name:?} not found; there are: {}", served())),
+                )?
             }
             (entries, None) => {
                 let mut able = entries.iter().filter(|entry| need.unmet_by(&entry.source.card).is_none());
@@ -290,10 +289,4 @@ fn check_name(name: &str) -> Result<()> {
         )));
     }
     Ok(())
-}
-
-/// Ollama's clients add `:latest`, and llama-server's keep the file's extension.
-fn same_name(a: &str, b: &str) -> bool {
-    let bare = |name: &str| name.trim_end_matches(":latest").trim_end_matches(".gguf").to_lowercase();
-    bare(a) == bare(b)
 }

@@ -14,12 +14,14 @@ pub use self::responses::ResponseStore;
 pub use self::shapes::{TextOr, limit, refuse, whole};
 use crate::http::Routes;
 
-pub fn register(routes: &mut Routes) {
-    openai::register(routes);
-    responses::register(routes);
-    anthropic::register(routes);
-    ollama::register(routes);
-    llama::register(routes);
-    tgi::register(routes);
-    status::register(routes);
+pub fn routes() -> Routes {
+    let mut routes = Routes::default();
+    openai::register(&mut routes);
+    responses::register(&mut routes);
+    anthropic::register(&mut routes);
+    ollama::register(&mut routes);
+    llama::register(&mut routes);
+    tgi::register(&mut routes);
+    status::register(&mut routes);
+    routes
 }

@@ -33,6 +33,12 @@ pub fn limit(count: Option<i64>) -> Option<usize> {
     count?.try_into().ok()
 }
 
+/// Whether llama-server's `embd_normalize` leaves a vector as the model gives it.
+pub fn unnormalized(embd_normalize: Option<i32>) -> Result<bool> {
+    refuse([("embd_normalize other than 2 or -1", !matches!(embd_normalize, None | Some(2 | -1)))])?;
+    Ok(embd_normalize == Some(-1))
+}
+
 /// Reads an integer, also when it is written as `40.0`, which Ollama and llama-server take.
 pub fn whole<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
     let number = Option::<Number>::deserialize(deserializer)?;

@@ -127,3 +127,106 @@ fn tool_choice_any_forces_a_call() {
     assert!(permits(&server, call));
     assert!(!permits(&server, "No.") && !permits(&server, &format!("{call}\n{call}")));
 }
+
+/// Three turns, each with a thought, a call and its result.
+fn history(edit: Value) -> Value {
+    let turn = |(number, tool): (usize, &str)| {
+        let id = format!("call{number}");
+        [
+            json!({"role": "user", "content": "go"}),
+            json!({"role": "assistant", "content": [
+                {"type": "thinking", "thinking": format!("thought{number}"), "signature": ""},
+                {"type": "tool_use", "id": id, "name": tool, "input": {"code": format!("input{number}")}},
+            ]}),
+            json!({"role": "user", "content": [
+                {"type": "tool_result", "tool_use_id": id, "content": format!("{:.<125}", format!("result{number}"))},
+            ]}),
+        ]
+    };
+    let messages: Vec<_> = ["read", "write", "write"].into_iter().enumerate().flat_map(turn).collect();
+    json!({"messages": messages, "context_management": {"edits": [edit]}})
+}
+
+#[test]
+fn context_edits_clear_what_they_name_once_they_are_due() {
+    let server = Served::saying("");
+    let thinking = |more| with(json!({"type": "clear_thinking_20251015"}), more);
+    let tools = |more| {
+        let (trigger, keep) =
+            (json!({"type": "tool_uses", "value": 2}), json!({"type": "tool_uses", "value": 1}));
+        with(json!({"type": "clear_tool_uses_20250919", "trigger": trigger, "keep": keep}), more)
+    };
+    let tokens = |value| json!({"type": "input_tokens", "value": value});
+    let cases = [
+        (thinking(json!({"keep": "all"})), ""),
+        (thinking(json!({"keep": {"type": "all"}})), ""),
+        (thinking(json!({})), "thought0 thought1"),
+        (thinking(json!({"keep": {"type": "thinking_turns", "value": 2}})), "thought0"),
+        (tools(json!({})), "result0 result1"),
+        (tools(json!({"trigger": null})), ""),
+        (tools(json!({"trigger": tokens(100)})), "result0 result1"),
+        (tools(json!({"trigger": {"type": "tool_uses", "value": 3}})), ""),
+        (tools(json!({"clear_at_least": tokens(200)})), "result0 result1"),
+        (tools(json!({"clear_at_least": tokens(201)})), ""),
+        (tools(json!({"exclude_tools": ["read"], "clear_tool_inputs": true})), "input1 result1"),
+        (tools(json!({"clear_tool_inputs": ["read"]})), "input0 result0 result1"),
+    ];
+    for (edit, expected) in cases {
+        server.post(PATH, history(edit.clone())).ok();
+        let prompt = server.script.last_prompt();
+        let pieces = ["thought", "input", "result"].map(|kind| [0, 1, 2].map(|turn| format!("{kind}{turn}")));
+        let gone: Vec<_> = pieces.concat().into_iter().filter(|piece| !prompt.contains(piece)).collect();
+        assert_eq!(gone.join(" "), expected, "{edit}");
+    }
+
+    // Each result of 125 bytes gives way to a note of 25.
+    let request = history(tools(json!({})));
+    let report = json!({"applied_edits": [
+        {"type": "clear_tool_uses_20250919", "cleared_tool_uses": 2, "cleared_input_tokens": 200},
+    ]});
+    assert_eq!(server.post(PATH, request.clone()).ok()["context_management"], report);
+    assert_eq!(
+        server.stream(PATH, request.clone()).iter().nth_back(1).unwrap()["context_management"],
+        report
+    );
+    let length = server.script.last_ids().len();
+    assert_eq!(
+        server.post("/v1/messages/count_tokens", request).ok(),
+        json!({"input_tokens": length, "context_management": {"original_input_tokens": length + 200}})
+    );
+}
+
+#[test]
+fn what_only_anthropics_service_can_do_is_refused() {
+    let server = Served::saying("");
+    let cases = [
+        (json!({"context_management": {"edits": [{"type": "compact_20260112"}]}}), "compact_20260112"),
+        (json!({"compaction": {"type": "summarize"}}), "compaction"),
+        (json!({"thread": {"type": "continue", "previous_message_id": "msg_1"}}), "thread"),
+        (json!({"resumption": {"type": "enabled"}}), "resumption"),
+    ];
+    for (fields, named) in cases {
+        assert!(server.post(PATH, with(chat("hi"), fields)).error(400).contains(named));
+    }
+}
+
+#[test]
+fn omitted_thinking_is_not_shown_and_still_goes_back_to_the_model() {
+    let server = Served::saying("<think>Hmm, ü.</think>Sure.");
+    let request = with(chat("hi"), json!({"thinking": {"type": "adaptive", "display": "omitted"}}));
+    let content = server.post(PATH, request.clone()).ok()["content"].clone();
+    let events = server.stream(PATH, request.clone());
+    assert_eq!((&content[0]["thinking"], joined(&events, "/delta/thinking")), (&json!(""), String::new()));
+    assert_eq!(content[0]["signature"], joined(&events, "/delta/signature"));
+    let user = &request["messages"][0];
+    server.post(PATH, json!({"messages": [user, {"role": "assistant", "content": content}, user]})).ok();
+    assert!(server.script.last_prompt().contains("<think>Hmm, ü.</think>Sure."));
+}
+
+#[test]
+fn a_tools_examples_reach_the_model() {
+    let server = Served::saying("");
+    let tool = json!({"name": "write", "description": "Writes.", "input_examples": [{"code": 7}]});
+    server.post(PATH, with(chat("hi"), json!({"tools": [tool]}))).ok();
+    assert!(server.script.last_prompt().contains(r#""Writes.\nExample input: {\"code\":7}""#));
+}

@@ -53,3 +53,20 @@ fn documents_come_back_best_first() {
     let bare = server.post("/rerank", json!({"query": "q", "texts": ["a", "bb"], "raw_scores": true})).ok();
     assert_eq!(bare, json!([{"index": 1, "score": -1.0}, {"index": 0, "score": -2.0}]));
 }
+
+#[test]
+fn embd_normalize_is_honoured_or_refused_on_both_routes() {
+    let server = Served::saying("");
+    for path in ["/v1/embeddings", "/embeddings"] {
+        for (norm, normalized) in [(-1, false), (2, true)] {
+            server.post(path, json!({"input": "a", "embd_normalize": norm})).ok();
+            assert_eq!(server.script.last_embedding().normalize, normalized);
+        }
+        assert!(
+            server
+                .post(path, json!({"input": "a", "embd_normalize": 1}))
+                .error(400)
+                .contains("embd_normalize")
+        );
+    }
+}

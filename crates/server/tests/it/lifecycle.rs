@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::client::{CHAT, Served, chat, generating_routes, with};
 use crate::script::{Happening, Script, Then, card};
 
-fn read_all(mut socket: impl Read) -> String {
+pub fn read_all(mut socket: impl Read) -> String {
     let mut text = String::new();
     socket.read_to_string(&mut text).unwrap();
     text
@@ -133,6 +133,9 @@ fn metrics_count_requests_and_show_the_engine() {
         r#"chaski_time_to_first_token_seconds_count{model="a\"b"} 1"#,
         r#"chaski_reply_tokens_per_second_sum{model="a\"b"} 2.0"#,
         r#"chaski_requests_queued{model="a\"b"} 3"#,
+        r#"vllm:num_requests_waiting{model_name="a\"b"} 3.0"#,
+        r#"vllm:num_requests_running{model_name="a\"b"} 1.0"#,
+        r#"vllm:kv_cache_usage_perc{model_name="a\"b"} 0.25"#,
         r#"chaski_accepted_tokens_total{model="a\"b"} 2"#,
         r#"chaski_cached_tokens_total{model="a\"b"} 7"#,
     ];

@@ -2,6 +2,7 @@
 
 mod anthropic;
 mod client;
+mod connections;
 mod embeddings;
 mod fields;
 mod guards;

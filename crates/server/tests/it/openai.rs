@@ -112,3 +112,13 @@ fn a_suffix_makes_an_infilling_prompt() {
         assert_eq!(server.script.last_ids(), ids("<s><|fim_prefix|>a<|fim_suffix|>b<|fim_middle|>"));
     }
 }
+
+#[test]
+fn an_earlier_refusal_is_part_of_the_chat_and_earlier_audio_is_refused() {
+    let server = Served::saying("");
+    let after = |reply| json!({"messages": [{"role": "user", "content": "a"}, reply, {"role": "user", "content": "b"}]});
+    server.post(CHAT, after(json!({"role": "assistant", "content": null, "refusal": "I won't."}))).ok();
+    assert!(server.script.last_prompt().contains("assistant\nI won't."));
+    let spoken = after(json!({"role": "assistant", "audio": {"id": "x"}}));
+    assert_eq!(server.post(CHAT, spoken).error(400), "audio is not supported");
+}

@@ -116,3 +116,11 @@ fn a_function_in_a_namespace_has_one_name_for_the_model_and_two_for_the_caller()
         assert!(server.script.last_prompt().contains(r#"<tool_call>{"name": "mcp__files__write""#));
     }
 }
+
+#[test]
+fn prewarming_runs_the_prompt_and_writes_nothing() {
+    let server = Served::saying("abc");
+    let reply =
+        server.post("/v1/responses", json!({"input": "hi", "prompt_cache_options": {"prewarm": true}})).ok();
+    assert_eq!((&reply["output"], &reply["usage"]["output_tokens"]), (&json!([]), &json!(0)));
+}

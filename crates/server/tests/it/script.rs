@@ -272,6 +272,7 @@ impl Backend for Scripted {
     fn stats(&self) -> Stats {
         let mut stats = Stats::default();
         (stats.queued, stats.cached_tokens, stats.accepted_tokens) = (3, 7, 2);
+        (stats.running, stats.cache_bytes, stats.kept_bytes, stats.cache_limit) = (1, 100, 200, 400);
         stats
     }
 

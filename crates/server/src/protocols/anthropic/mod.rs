@@ -1,12 +1,13 @@
 //! Anthropic's Messages.
 
+mod edits;
 mod reply;
 mod request;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use self::reply::{MessageEncoder, MessageReply};
+use self::reply::MessageReply;
 use self::request::{MessageRequest, Transcript};
 use crate::app::{Call, off_thread};
 use crate::error::Result;
@@ -20,16 +21,28 @@ pub fn register(routes: &mut Routes) {
 
 async fn create(call: Call, request: MessageRequest) -> Result<Answer<MessageReply>> {
     let stream = request.stream == Some(true);
-    respond(call, request.into_job()?, stream, MessageEncoder).await
+    let (job, encoder) = request.translate(&call).await?;
+    respond(call, job, stream, encoder).await
 }
 
 #[derive(Serialize, JsonSchema)]
 struct TokenCount {
     input_tokens: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    context_management: Option<Unedited>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Unedited {
+    original_input_tokens: usize,
 }
 
 async fn count_tokens(call: Call, transcript: Transcript) -> Result<Answer<TokenCount>> {
-    let model = call.app.catalog.lease(transcript.model.as_deref(), Need::Generate).await?;
-    let tokens = off_thread(move || transcript.into_input()?.0.tokens(&model, &call.app.defaults)).await?;
-    Ok(TokenCount { input_tokens: tokens.len() }.into())
+    let name = transcript.model.clone();
+    let (input, _, edits) = transcript.into_edited(&call).await?;
+    let model = call.app.catalog.lease(name.as_deref(), Need::Generate).await?;
+    let input_tokens = off_thread(move || input.tokens(&model, &call.app.defaults)).await?.len();
+    let context_management =
+        edits.map(|edits| Unedited { original_input_tokens: input_tokens + edits.cleared_tokens() });
+    Ok(TokenCount { input_tokens, context_management }.into())
 }

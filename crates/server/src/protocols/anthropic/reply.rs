@@ -1,10 +1,13 @@
 //! A message, whole or as its events.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::generation::{BlockKind, Delta, Ending, Generation, Update};
+use super::edits::Applied;
+use crate::generation::{Block, BlockKind, Delta, Ending, Generation, Update};
 use crate::http::{Encoder, Frames};
 
 #[derive(Serialize, JsonSchema)]
@@ -17,12 +20,14 @@ pub(super) struct MessageReply {
     stop_reason: Option<&'static str>,
     stop_sequence: Option<String>,
     usage: MessageUsage,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    context_management: Option<Applied>,
 }
 
 #[derive(Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum OutputBlock {
-    Thinking { thinking: String, signature: &'static str },
+    Thinking { thinking: String, signature: String },
     Text { text: String },
     ToolUse { id: String, name: String, input: Value },
 }
@@ -34,26 +39,55 @@ struct MessageUsage {
     cache_read_input_tokens: usize,
     cache_creation_input_tokens: usize,
     output_tokens: usize,
+    output_tokens_details: OutputTokens,
     #[serde(skip_serializing_if = "Option::is_none")]
     truncated_tokens: Option<usize>,
 }
 
-/// A block of the reply: empty if it is only `opening`.
-fn block(generation: &Generation, index: usize, opening: bool) -> OutputBlock {
-    let block = &generation.choices[0].blocks[index];
-    let text = if opening { String::new() } else { block.text.clone() };
-    match &block.kind {
-        BlockKind::Reasoning => OutputBlock::Thinking { thinking: text, signature: "" },
-        BlockKind::Text => OutputBlock::Text { text },
-        BlockKind::Call { name, .. } => OutputBlock::ToolUse {
-            id: generation.block_id("toolu", 0, index),
-            name: name.clone(),
-            input: if opening { json!({}) } else { block.arguments() },
-        },
-    }
+#[derive(Serialize, JsonSchema)]
+struct OutputTokens {
+    thinking_tokens: usize,
 }
 
-pub(super) struct MessageEncoder;
+/// Starts a signature that carries its block's reasoning, so that a reply sent back still has it.
+const CARRIES_THINKING: &str = "chaski1:";
+
+fn signature_for(thinking: &str) -> String {
+    format!("{CARRIES_THINKING}{}", BASE64_STANDARD.encode(thinking))
+}
+
+pub(super) fn thinking_in(signature: &str) -> Option<String> {
+    String::from_utf8(BASE64_STANDARD.decode(signature.strip_prefix(CARRIES_THINKING)?).ok()?).ok()
+}
+
+pub(super) struct MessageEncoder {
+    pub omits_thinking: bool,
+    pub edits: Option<Applied>,
+}
+
+impl MessageEncoder {
+    fn omits(&self, block: &Block) -> bool {
+        self.omits_thinking && block.kind == BlockKind::Reasoning
+    }
+
+    /// A block of the reply: empty if it is only `opening`.
+    fn block(&self, generation: &Generation, index: usize, opening: bool) -> OutputBlock {
+        let block = &generation.choices[0].blocks[index];
+        let text = if opening { String::new() } else { block.text.clone() };
+        match &block.kind {
+            _ if self.omits(block) && !opening => {
+                OutputBlock::Thinking { thinking: String::new(), signature: signature_for(&text) }
+            }
+            BlockKind::Reasoning => OutputBlock::Thinking { thinking: text, signature: String::new() },
+            BlockKind::Text => OutputBlock::Text { text },
+            BlockKind::Call { name, .. } => OutputBlock::ToolUse {
+                id: generation.block_id("toolu", 0, index),
+                name: name.clone(),
+                input: if opening { json!({}) } else { block.arguments() },
+            },
+        }
+    }
+}
 
 impl Encoder for MessageEncoder {
     type Whole = MessageReply;
@@ -75,7 +109,7 @@ impl Encoder for MessageEncoder {
             r#type: "message",
             role: "assistant",
             model: generation.model_name(),
-            content: (0..choice.blocks.len()).map(|index| block(generation, index, false)).collect(),
+            content: (0..choice.blocks.len()).map(|index| self.block(generation, index, false)).collect(),
             stop_reason,
             stop_sequence,
             // A stream opens before the cache is searched; its last event corrects the counts.
@@ -84,8 +118,10 @@ impl Encoder for MessageEncoder {
                 cache_read_input_tokens: totals.cached,
                 cache_creation_input_tokens: 0,
                 output_tokens: totals.generated,
+                output_tokens_details: OutputTokens { thinking_tokens: totals.reasoning },
                 truncated_tokens: totals.cut(),
             },
+            context_management: self.edits.clone(),
         }
     }
 
@@ -94,29 +130,47 @@ impl Encoder for MessageEncoder {
     }
 
     fn update(&mut self, generation: &Generation, update: &Update, out: &mut Frames) {
+        let blocks = &generation.choices[0].blocks;
+        let change = |index, delta| json!({"type": "content_block_delta", "index": index, "delta": delta});
         for delta in &update.deltas {
-            out.send_typed(&match delta {
+            let event = match *delta {
                 Delta::Open(index) => {
-                    let block = block(generation, *index, true);
+                    let block = self.block(generation, index, true);
                     json!({"type": "content_block_start", "index": index, "content_block": block})
                 }
-                Delta::Append(index, text) => {
-                    let delta = match generation.choices[0].blocks[*index].kind {
+                // Omitted reasoning may go on for minutes, and a silent stream would be given up.
+                Delta::Append(index, _) if self.omits(&blocks[index]) => json!({"type": "ping"}),
+                Delta::Append(index, ref text) => {
+                    let delta = match blocks[index].kind {
                         BlockKind::Reasoning => json!({"type": "thinking_delta", "thinking": text}),
                         BlockKind::Text => json!({"type": "text_delta", "text": text}),
                         BlockKind::Call { .. } => json!({"type": "input_json_delta", "partial_json": text}),
                     };
-                    json!({"type": "content_block_delta", "index": index, "delta": delta})
+                    change(index, delta)
                 }
-                Delta::Close(index) => json!({"type": "content_block_stop", "index": index}),
-            });
+                Delta::Close(index) => {
+                    if self.omits(&blocks[index]) {
+                        let signature = signature_for(&blocks[index].text);
+                        out.send_typed(&change(
+                            index,
+                            json!({"type": "signature_delta", "signature": signature}),
+                        ));
+                    }
+                    json!({"type": "content_block_stop", "index": index})
+                }
+            };
+            out.send_typed(&event);
         }
     }
 
     fn close(&mut self, generation: &Generation, out: &mut Frames) {
         let MessageReply { stop_reason, stop_sequence, usage, .. } = self.whole(generation);
         let delta = json!({"stop_reason": stop_reason, "stop_sequence": stop_sequence});
-        out.send_typed(&json!({"type": "message_delta", "delta": delta, "usage": usage}));
+        let mut event = json!({"type": "message_delta", "delta": delta, "usage": usage});
+        if let Some(edits) = &self.edits {
+            event["context_management"] = json!(edits);
+        }
+        out.send_typed(&event);
         out.send_typed(&json!({"type": "message_stop"}));
     }
 }

@@ -6,6 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::edits::{self, Applied, ContextManagement};
+use super::reply::{MessageEncoder, thinking_in};
+use crate::app::Call;
 use crate::error::{ApiError, Result};
 use crate::generation::{ChatInput, Input, Job, Options};
 use crate::http::named_errors;
@@ -23,6 +26,10 @@ pub(super) struct MessageRequest {
     max_tokens: Option<usize>,
     stop_sequences: Option<Vec<String>>,
     pub stream: Option<bool>,
+    #[schemars(skip)]
+    compaction: Option<Value>,
+    #[schemars(skip)]
+    resumption: Option<Value>,
     #[serde(flatten, deserialize_with = "named_errors")]
     transcript: Transcript,
     #[serde(flatten, deserialize_with = "named_errors")]
@@ -42,6 +49,9 @@ pub(super) struct Transcript {
     output_format: Option<ResponseFormat>,
     /// Further variables for the chat template.
     chat_template_kwargs: Option<Map<String, Value>>,
+    context_management: Option<ContextManagement>,
+    #[schemars(skip)]
+    thread: Option<Value>,
     #[schemars(skip)]
     container: Option<Value>,
     #[schemars(skip)]
@@ -61,6 +71,7 @@ struct InputBlock {
     r#type: String,
     text: Option<String>,
     thinking: Option<String>,
+    signature: Option<String>,
     id: Option<String>,
     name: Option<String>,
     input: Option<Value>,
@@ -75,6 +86,8 @@ struct Tool {
     name: String,
     description: Option<String>,
     input_schema: Option<Value>,
+    /// Shown to the model after the description.
+    input_examples: Option<Vec<Value>>,
     strict: Option<bool>,
 }
 
@@ -92,6 +105,8 @@ struct Thinking {
     r#type: String,
     /// Ends the reasoning after this many tokens.
     budget_tokens: Option<u32>,
+    /// `omitted` moves the reasoning from a block's text into its signature.
+    display: Option<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -115,7 +130,10 @@ impl Turn {
         for block in blocks {
             match block.r#type.as_str() {
                 "text" => texts.push(required(block.text, "text")?),
-                "thinking" => thoughts.push(required(block.thinking, "thinking")?),
+                "thinking" => {
+                    let omitted = block.signature.as_deref().and_then(thinking_in);
+                    thoughts.push(required(omitted.or(block.thinking), "thinking")?);
+                }
                 // Only Anthropic's own models can read it.
                 "redacted_thinking" => {}
                 "tool_use" => tool_calls.push(ToolCall {
@@ -143,7 +161,11 @@ impl Tool {
     fn into_function(self) -> Result<Value> {
         match self.r#type.as_deref() {
             None | Some("custom") => {
-                Ok(function_tool(self.name, self.description, self.input_schema, self.strict))
+                let examples =
+                    self.input_examples.iter().flatten().map(|input| format!("Example input: {input}"));
+                let description =
+                    self.description.into_iter().chain(examples).reduce(|text, line| text + "\n" + &line);
+                Ok(function_tool(self.name, description, self.input_schema, self.strict))
             }
             Some(other) => Err(ApiError::unsupported(format!("a tool of type {other:?}"))),
         }
@@ -151,9 +173,20 @@ impl Tool {
 }
 
 impl Transcript {
-    /// The chat, and the shape that its reply must have.
-    pub fn into_input(self) -> Result<(ChatInput, Option<Grammar>)> {
-        refuse([("container", is_set(&self.container)), ("mcp_servers", is_set(&self.mcp_servers))])?;
+    /// The chat after any edits, the shape that its reply must have, and what the edits cleared.
+    pub async fn into_edited(mut self, call: &Call) -> Result<(ChatInput, Option<Grammar>, Option<Applied>)> {
+        let (asked, model) = (self.context_management.take(), self.model.take());
+        let (input, format) = self.into_input()?;
+        let (input, applied) = edits::apply(asked, call, model.as_deref(), input).await?;
+        Ok((input, format, applied))
+    }
+
+    fn into_input(self) -> Result<(ChatInput, Option<Grammar>)> {
+        refuse([
+            ("container", is_set(&self.container)),
+            ("mcp_servers", is_set(&self.mcp_servers)),
+            ("thread", is_set(&self.thread)),
+        ])?;
         let system = text_of(self.system)?;
         let system = match system.strip_prefix(ACCOUNTING_LINE) {
             Some(rest) => rest.split_once('\n').map_or("", |(_, instructions)| instructions),
@@ -185,17 +218,19 @@ impl Transcript {
 }
 
 impl MessageRequest {
-    pub fn into_job(self) -> Result<Job> {
-        let Self { max_tokens, stop_sequences, mut transcript, mut options, .. } = self;
+    pub async fn translate(self, call: &Call) -> Result<(Job, MessageEncoder)> {
+        refuse([
+            ("compaction", is_set(&self.compaction)),
+            ("resumption", self.resumption.is_some_and(|resumption| resumption["type"] != "disabled")),
+        ])?;
+        let Self { max_tokens, stop_sequences, transcript, mut options, .. } = self;
         options.stop = stop_sequences.map(TextOr::Other).or(options.stop);
         let budget = transcript.thinking.as_ref().and_then(|thinking| thinking.budget_tokens);
         options.reasoning_budget_tokens = budget.map(i64::from).or(options.reasoning_budget_tokens);
-        let model = transcript.model.take();
-        let (input, format) = transcript.into_input()?;
-        Ok(Job {
-            max_tokens,
-            format,
-            ..Job::new(model, vec![Input::Chat(input)], hosted_sampling(), options)
-        })
+        let display = transcript.thinking.as_ref().and_then(|thinking| thinking.display.as_deref());
+        let (model, omits_thinking) = (transcript.model.clone(), display == Some("omitted"));
+        let (input, format, edits) = transcript.into_edited(call).await?;
+        let job = Job::new(model, vec![Input::Chat(input)], hosted_sampling(), options);
+        Ok((Job { max_tokens, format, ..job }, MessageEncoder { omits_thinking, edits }))
     }
 }

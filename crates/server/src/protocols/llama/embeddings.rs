@@ -8,7 +8,7 @@ use crate::embedding::EmbedJob;
 use crate::error::Result;
 use crate::http::Answer;
 use crate::models::LoraScale;
-use crate::protocols::shapes::{Prompts, refuse, required};
+use crate::protocols::shapes::{Prompts, required, unnormalized};
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct LlamaEmbeddingRequest {
@@ -33,13 +33,12 @@ pub(super) async fn create(
     call: Call,
     request: LlamaEmbeddingRequest,
 ) -> Result<Answer<Vec<LlamaEmbedding>>> {
-    refuse([("embd_normalize other than 2 or -1", !matches!(request.embd_normalize, None | Some(2 | -1)))])?;
     let job = EmbedJob {
         model: request.model,
         lora: request.lora.unwrap_or_default(),
         inputs: required(request.content.or(request.input), "content")?.into_parts()?,
         dimensions: request.dimensions,
-        unnormalized: request.embd_normalize == Some(-1),
+        unnormalized: unnormalized(request.embd_normalize)?,
         ..EmbedJob::default()
     };
     let embeddings = job.run(&call).await?.embeddings.into_iter().enumerate();

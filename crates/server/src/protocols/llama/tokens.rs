@@ -10,7 +10,7 @@ use crate::http::{Answer, named_errors};
 use crate::models::Need;
 use crate::protocols::openai::Conversation;
 use crate::protocols::shapes::required;
-use crate::protocols::tgi::{TokenSpan, token_spans};
+use crate::protocols::tgi::TokenSpans;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct TokenizeRequest {
@@ -29,7 +29,7 @@ pub(super) struct TokenizeRequest {
 pub(super) enum Tokenized {
     Ids { tokens: Vec<u32> },
     Pieces { tokens: Vec<TokenPiece> },
-    Spans(Vec<TokenSpan>),
+    Spans(TokenSpans),
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -60,7 +60,7 @@ pub(super) async fn tokenize(call: Call, request: TokenizeRequest) -> Result<Ans
             TokenPiece { id, piece: text.map_or_else(|error| Piece::Bytes(error.into_bytes()), Piece::Text) }
         };
         Ok(match request.with_pieces {
-            _ if for_tgi => Tokenized::Spans(token_spans(tokenizer, &ids, &text)),
+            _ if for_tgi => Tokenized::Spans(TokenSpans::new(tokenizer, ids, text)),
             Some(true) => Tokenized::Pieces { tokens: ids.iter().map(piece).collect() },
             _ => Tokenized::Ids { tokens: ids },
         })

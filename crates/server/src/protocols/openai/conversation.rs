@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use crate::error::{ApiError, Result};
 use crate::generation::ChatInput;
 use crate::protocols::shapes::{
-    Content, call_arguments, checked_tools, is_set, refuse, text_of, tool_choice,
+    Content, TextOr, call_arguments, checked_tools, is_set, refuse, text_of, tool_choice,
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -38,6 +38,8 @@ struct ChatMessage {
     #[schemars(with = "String")]
     role: Role,
     content: Content,
+    /// Stands for `content` in a reply that has none.
+    refusal: Option<String>,
     name: Option<String>,
     reasoning_content: Option<String>,
     /// The same as `reasoning_content`.
@@ -46,6 +48,8 @@ struct ChatMessage {
     tool_call_id: Option<String>,
     #[schemars(skip)]
     function_call: Option<Value>,
+    #[schemars(skip)]
+    audio: Option<Value>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -63,7 +67,10 @@ struct EarlierFunction {
 
 impl ChatMessage {
     fn into_message(self) -> Result<Message> {
-        refuse([("function_call (the old form of tool_calls)", is_set(&self.function_call))])?;
+        refuse([
+            ("function_call (the old form of tool_calls)", is_set(&self.function_call)),
+            ("audio", is_set(&self.audio)),
+        ])?;
         let calls = self.tool_calls.into_iter().flatten().map(|EarlierCall { id, function }| ToolCall {
             id: id.unwrap_or_default(),
             name: function.name,
@@ -74,7 +81,7 @@ impl ChatMessage {
             tool_calls: calls.collect(),
             tool_call_id: self.tool_call_id,
             name: self.name,
-            ..Message::new(self.role, text_of(self.content)?)
+            ..Message::new(self.role, text_of(self.content.or(self.refusal.map(TextOr::Text)))?)
         })
     }
 }

@@ -10,7 +10,7 @@ use crate::embedding::{EmbedJob, Embedded};
 use crate::error::Result;
 use crate::http::Answer;
 use crate::models::LoraScale;
-use crate::protocols::shapes::Prompts;
+use crate::protocols::shapes::{Prompts, unnormalized};
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct EmbeddingRequest {
@@ -21,6 +21,8 @@ pub(super) struct EmbeddingRequest {
     dimensions: Option<usize>,
     /// Cuts an input that is too long for the model, instead of refusing it.
     truncate: Option<bool>,
+    /// 2 is unit length, and -1 leaves the vector as it is.
+    embd_normalize: Option<i32>,
     lora: Option<Vec<LoraScale>>,
 }
 
@@ -79,6 +81,7 @@ pub(super) async fn create(call: Call, request: EmbeddingRequest) -> Result<Answ
         inputs: request.input.into_parts()?,
         dimensions: request.dimensions,
         truncate: request.truncate == Some(true),
+        unnormalized: unnormalized(request.embd_normalize)?,
         ..EmbedJob::default()
     };
     let embedded = job.run(&call).await?;

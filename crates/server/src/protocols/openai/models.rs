@@ -12,6 +12,8 @@ pub(super) struct ModelList {
     object: &'static str,
     data: Vec<ModelEntry>,
     has_more: bool,
+    first_id: Option<String>,
+    last_id: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -28,6 +30,8 @@ pub(super) struct ModelEntry {
     abilities: Vec<&'static str>,
     /// The most tokens in a request.
     max_model_len: usize,
+    /// The same, under Anthropic's name.
+    max_input_tokens: usize,
     loaded: bool,
 }
 
@@ -44,13 +48,15 @@ fn entry(call: &Call, card: &Card) -> ModelEntry {
         lifecycle: "active",
         abilities: card.abilities(),
         max_model_len: context.unwrap_or(card.context),
+        max_input_tokens: context.unwrap_or(card.context),
         loaded: context.is_some(),
     }
 }
 
 pub(super) async fn list(call: Call) -> Result<ModelList> {
-    let data = call.app.catalog.cards().map(|card| entry(&call, card)).collect();
-    Ok(ModelList { object: "list", data, has_more: false })
+    let data: Vec<_> = call.app.catalog.cards().map(|card| entry(&call, card)).collect();
+    let [first_id, last_id] = [data.first(), data.last()].map(|entry| Some(entry?.id.clone()));
+    Ok(ModelList { object: "list", data, has_more: false, first_id, last_id })
 }
 
 pub(super) async fn retrieve(call: Call) -> Result<ModelEntry> {

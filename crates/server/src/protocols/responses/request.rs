@@ -24,6 +24,7 @@ pub(super) struct ResponseRequest {
     include: Option<Vec<String>>,
     /// Further variables for the chat template.
     chat_template_kwargs: Option<Map<String, Value>>,
+    prompt_cache_options: Option<CacheOptions>,
     #[schemars(skip)]
     background: Option<bool>,
     #[schemars(skip)]
@@ -38,6 +39,12 @@ pub(super) struct ResponseRequest {
     pub settings: Settings,
     #[serde(flatten, deserialize_with = "named_errors")]
     options: Options,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct CacheOptions {
+    /// Only puts the prompt in the cache, and writes nothing.
+    prewarm: Option<bool>,
 }
 
 /// The fields that a response repeats.
@@ -152,8 +159,9 @@ impl ResponseRequest {
         let top = settings.top_logprobs.unwrap_or(0);
         let scored =
             top > 0 || self.include.iter().flatten().any(|name| name == "message.output_text.logprobs");
+        let prewarms = self.prompt_cache_options.is_some_and(|options| options.prewarm == Some(true));
         let job = Job {
-            max_tokens: settings.max_output_tokens,
+            max_tokens: if prewarms { Some(0) } else { settings.max_output_tokens },
             format: ResponseFormat::grammar(format)?,
             logprobs: scored.then_some(top),
             truncate: (settings.truncation == Some(Truncation::Auto)).then(Truncate::default),

@@ -1,15 +1,15 @@
 //! Text Generation Inference's routes.
 
 mod reply;
+mod spans;
 
-use chaski::text::Tokenizer;
 use chaski::{Grammar, Sampling, Truncate};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::reply::{TgiEncoder, TgiReply};
-use super::reports::character_spans;
+pub use self::spans::TokenSpans;
 use super::shapes::{hosted_sampling, refuse};
 use crate::app::{Call, VERSION};
 use crate::error::{ApiError, Result};
@@ -173,26 +173,4 @@ async fn info(call: Call) -> Result<TgiInfo> {
         router: "chaski",
         version: VERSION,
     })
-}
-
-/// A token and the characters of the text that it covers.
-#[derive(Serialize, JsonSchema)]
-pub struct TokenSpan {
-    id: u32,
-    text: String,
-    start: usize,
-    stop: usize,
-}
-
-pub fn token_spans(tokenizer: &Tokenizer, ids: &[u32], text: &str) -> Vec<TokenSpan> {
-    let characters: Vec<char> = text.chars().collect();
-    let spans = ids.iter().zip(character_spans(tokenizer, ids, text));
-    spans
-        .map(|(&id, span)| TokenSpan {
-            id,
-            start: span.start,
-            stop: span.end,
-            text: characters[span].iter().collect(),
-        })
-        .collect()
 }
