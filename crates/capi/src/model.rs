@@ -1,0 +1,134 @@
+//! Probing and loading models.
+
+use std::ffi::c_char;
+use std::mem::MaybeUninit;
+
+use chaski::options::Options;
+use chaski::{Model, ModelInfo};
+
+use crate::args::{Buffer, create, field, file_path, give, given};
+use crate::options::{ChaskiOptions, read};
+use crate::status::{ChaskiStatus, Result, free, guard};
+
+/// Weights, a tokenizer and a chat template.
+pub struct ChaskiModel(pub Model);
+
+/// What a model's files say.
+#[repr(C)]
+pub struct ChaskiDescription {
+    /// Its GGUF architecture, such as "llama".
+    pub architecture: [c_char; 64],
+    /// The longest sequence that it was trained on.
+    pub trained_context: usize,
+    /// Its layers.
+    pub layers: usize,
+    /// The numbers in a row of logits.
+    pub logit_width: usize,
+    /// The numbers in an embedding.
+    pub embedding_width: usize,
+    /// Whether it writes text.
+    pub generates: bool,
+    /// Whether chaski_embed takes it.
+    pub embeds: bool,
+    /// Whether chaski_rerank takes it.
+    pub ranks: bool,
+}
+
+/// The bytes that a model takes at its peak.
+#[repr(C)]
+pub struct ChaskiMemory {
+    /// For the weights, which contexts and engines share.
+    pub weights: usize,
+    /// For a full cache.
+    pub cache: usize,
+    /// For the buffers of a step.
+    pub compute: usize,
+    /// Those three, with the tokenizer and the library itself.
+    pub total: usize,
+}
+
+fn describe(info: &ModelInfo) -> ChaskiDescription {
+    let description = info.description();
+    ChaskiDescription {
+        architecture: field(description.architecture),
+        trained_context: description.trained_context,
+        layers: description.layers,
+        logit_width: info.logit_width(),
+        embedding_width: info.embedding_width(),
+        generates: info.generates(),
+        embeds: info.embeds(),
+        ranks: info.ranks(),
+    }
+}
+
+pub unsafe fn open(path: *const c_char, options: Option<&ChaskiOptions>) -> Result<ModelInfo> {
+    Ok(ModelInfo::open_with(file_path(path)?, &read(options, Options::model)?)?)
+}
+
+/// Describes a model without reading its weights. It fails, naming the cause, unless the model is
+/// supported. `path` is a GGUF file, a Hugging Face folder, or a hub name, which is downloaded.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn chaski_probe(
+    path: *const c_char,
+    description: Option<&mut MaybeUninit<ChaskiDescription>>,
+) -> ChaskiStatus {
+    give(description, "description", || Ok(describe(&open(path, None)?)))
+}
+
+/// Estimates memory without reading the weights. It takes the options of a model, and "kv", "batch"
+/// and "sequences". Without "context" it counts the trained length.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn chaski_estimate(
+    path: *const c_char,
+    options: Option<&ChaskiOptions>,
+    memory: Option<&mut MaybeUninit<ChaskiMemory>>,
+) -> ChaskiStatus {
+    give(memory, "memory", || {
+        let path = file_path(path)?;
+        let (info, workload) = read(options, |options| {
+            let info = ModelInfo::open_with(path, &options.model()?)?;
+            options.workload(info.description().trained_context).map(|workload| (info, workload))
+        })?;
+        let bytes = info.estimate(&workload);
+        let total = [bytes.model, bytes.cache, bytes.compute]
+            .into_iter()
+            .fold(info.overhead(), usize::saturating_add);
+        Ok(ChaskiMemory { weights: bytes.model, cache: bytes.cache, compute: bytes.compute, total })
+    })
+}
+
+/// Loads a model, with the options of a model. `path` is as for chaski_probe.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn chaski_model_load(
+    path: *const c_char,
+    options: Option<&ChaskiOptions>,
+    model: Option<&mut MaybeUninit<*mut ChaskiModel>>,
+) -> ChaskiStatus {
+    create(model, "model", || Ok(ChaskiModel(open(path, options)?.load()?)))
+}
+
+/// Describes a loaded model.
+#[unsafe(no_mangle)]
+pub extern "C" fn chaski_model_describe(
+    model: Option<&ChaskiModel>,
+    description: Option<&mut MaybeUninit<ChaskiDescription>>,
+) -> ChaskiStatus {
+    give(description, "description", || Ok(describe(given(model, "model")?.0.info())))
+}
+
+/// Names what a model runs on, such as "CPU (avx2)". `needed` counts the NUL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn chaski_model_device(
+    model: Option<&ChaskiModel>,
+    name: *mut c_char,
+    capacity: usize,
+    needed: Option<&mut MaybeUninit<usize>>,
+) -> ChaskiStatus {
+    guard(|| Buffer::new(name.cast(), capacity, needed, "name")?.fill_text(given(model, "model")?.0.device()))
+}
+
+/// Frees a model. Its memory goes when all that was made from it has been freed too.
+#[unsafe(no_mangle)]
+pub extern "C" fn chaski_model_free(model: Option<Box<ChaskiModel>>) {
+    free(model);
+}
