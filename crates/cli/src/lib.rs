@@ -2,6 +2,7 @@
 
 mod batch;
 mod bench;
+mod completions;
 mod embed;
 mod finetune;
 mod flags;
@@ -63,6 +64,8 @@ enum Command {
     Perplexity(perplexity::PerplexityArgs),
     /// Measure speed, beside the limits of this machine
     Bench(bench::BenchArgs),
+    /// Print a script that completes commands and flags in your shell
+    Completions(completions::CompletionsArgs),
 }
 
 /// Runs a command line, the program's name first, and gives the exit status.
@@ -84,6 +87,7 @@ pub fn main(arguments: impl Iterator<Item = OsString>) -> u8 {
         Command::Finetune(args) => finetune::run(args),
         Command::Perplexity(args) => perplexity::run(args),
         Command::Bench(args) => bench::run(args),
+        Command::Completions(args) => completions::run(args, Cli::command()),
     };
     match result {
         Err(error) if !is_closed_pipe(&error) => {

@@ -1,9 +1,10 @@
 //! The real binary, on twins.
 
-#[cfg(unix)]
 mod adapters;
 mod batch;
+#[cfg(unix)]
 mod chat;
+mod completions;
 mod files;
 mod finetune;
 mod measure;
