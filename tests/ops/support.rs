@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use chaski_cpu::{CpuBackend, CpuModel, Isa, LoadOptions, Packing, Pool};
 use chaski_formats::{Tensor, WeightType};
 use chaski_program::*;
 use proptest::test_runner::{Config, RngSeed};
+
+pub use crate::subject::Variant;
 
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(2027), failure_persistence: None, ..Config::default() }
@@ -84,22 +85,6 @@ pub fn finish(mut builder: Builder, result: Value) -> Arc<Program> {
     Arc::new(builder.finish().unwrap())
 }
 
-pub fn cpu_with(
-    program: &Arc<Program>,
-    isa: Isa,
-    kv: KvType,
-    threads: usize,
-    packing: Packing,
-) -> CpuBackend {
-    let pool = Pool::new(threads);
-    let model = CpuModel::load(program.clone(), LoadOptions { isa, lock: false, packing }, &pool).unwrap();
-    CpuBackend::new(model, kv, pool)
-}
-
-pub fn cpu(program: &Arc<Program>, isa: Isa) -> CpuBackend {
-    cpu_with(program, isa, KvType::F16, 2, Packing::AtLoad)
-}
-
 /// A sequence with blocks of its own, and the inputs that it has yet to be fed.
 #[derive(Clone)]
 pub struct Sequence<'a> {
@@ -141,6 +126,12 @@ impl<'a> Sequence<'a> {
     }
 }
 
+/// A causal step that brings its own rows.
+pub fn embedded<'a>(inputs: &'a [f32], positions: &'a [u32], runs: &'a [Run], outputs: &'a [usize]) -> Step<'a> {
+    let (role, input) = (Role::Main, Input::Embeddings(inputs));
+    Step { role, causal: true, input, positions, segments: &[], runs, outputs, logits: 0, top: None, imports: &[] }
+}
+
 /// Feeds each sequence that many rows in one step, and returns each one's results.
 pub fn step(
     backend: &mut dyn Backend,
@@ -166,19 +157,7 @@ pub fn step(
         });
     }
     let outputs: Vec<usize> = (0..positions.len()).collect();
-    let (input, positions) = (Input::Embeddings(&inputs), &positions[..]);
-    let step = Step {
-        role: Role::Main,
-        causal,
-        input,
-        positions,
-        segments: &[],
-        runs: &runs,
-        outputs: &outputs,
-        logits: 0,
-        top: None,
-        imports: &[],
-    };
+    let step = Step { causal, ..embedded(&inputs, &positions, &runs, &outputs) };
     let hidden = backend.run(&step, hooks)?.hidden;
     let width = hidden.len() / outputs.len();
     let results =
@@ -224,8 +203,8 @@ pub fn assert_near(found: &[f32], expected: &[f32], tolerance: f32, what: impl s
 #[track_caller]
 pub fn assert_matches_reference(program: &Arc<Program>, inputs: &[f32], tolerance: f32) {
     let expected = reference(program, inputs, true);
-    for isa in Isa::available() {
-        assert_near(&results(cpu(program, isa), program, inputs, true), &expected, tolerance, isa.name());
+    for variant in Variant::all() {
+        assert_near(&results(variant.start(program), program, inputs, true), &expected, tolerance, variant);
     }
 }
 

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use chaski_cpu::{Isa, Packing};
 use chaski_formats::{Tensor, WeightType};
 use chaski_program::*;
 use proptest::prelude::*;
 
-use crate::support::*;
+use super::support::*;
 
 fn linear(matrix: Tensor, bias: Option<Vector>) -> Arc<Program> {
     program(matrix.columns(), |builder, input| {
@@ -32,10 +31,10 @@ fn extremes(random: &mut Random, rows: usize, columns: usize) -> Vec<f32> {
     inputs
 }
 
-/// What the reference gives for the inputs as this instruction set's product with floats takes them.
-fn expected_on(isa: Isa, program: &Arc<Program>, inputs: &[f32]) -> Vec<f32> {
+/// What the reference gives for the inputs as this variant's product with floats takes them.
+fn expected_on(variant: Variant, program: &Arc<Program>, inputs: &[f32]) -> Vec<f32> {
     let matrix = program.matrices.last().unwrap();
-    let rounds = isa.rounds_to_bf16()
+    let rounds = variant.rounds_to_bf16()
         && matrix.weight_type() == WeightType::BF16
         && matrix.columns().is_multiple_of(2);
     let taken: Vec<_> =
@@ -52,9 +51,9 @@ proptest! {
             let (mut random, columns) = (Random(seed), columns_of(kind, blocks));
             let program = linear(random.tensor(kind, rows + 8, columns, 1.0), Some(random.vector(rows + 8, 1.0)));
             let inputs = extremes(&mut random, tokens, columns);
-            for isa in Isa::available() {
-                let expected = expected_on(isa, &program, &inputs);
-                assert_near(&results(cpu(&program, isa), &program, &inputs, true), &expected, 1e-5, (kind, isa));
+            for variant in Variant::all() {
+                let expected = expected_on(variant, &program, &inputs);
+                assert_near(&results(variant.start(&program), &program, &inputs, true), &expected, 1e-5, (kind, variant));
             }
         }
     }
@@ -67,9 +66,9 @@ proptest! {
             let table = builder.matrix(tensor.clone());
             let row = builder.push(Op::Embed { table, by: Lookup::Position });
             let (program, expected) = (finish(builder, row), tensor.to_f32());
-            for (isa, packing) in Isa::available().into_iter().flat_map(|isa| [(isa, Packing::AtLoad), (isa, Packing::OnUse)]) {
-                let found = results(cpu_with(&program, isa, KvType::F16, 1, packing), &program, &expected, true);
-                prop_assert!(found == expected, "{kind} on {isa}");
+            for (variant, packs_on_use) in Variant::all().into_iter().flat_map(|variant| [(variant, false), (variant, true)]) {
+                let found = results(variant.start_with(&program, KvType::F16, 1, packs_on_use), &program, &expected, true);
+                prop_assert!(found == expected, "{kind} on {variant:?}");
             }
         }
     }
@@ -98,12 +97,12 @@ fn the_largest_codes_do_not_overflow() {
             tensor.to_f32().chunks(columns).map(|row| row.iter().map(|w| w.abs()).sum()).collect();
         let (program, inputs) = (linear(tensor, None), extremes(&mut random, 16, columns));
         let expected = reference(&program, &inputs, true);
-        for isa in Isa::available() {
-            let found = results(cpu(&program, isa), &program, &inputs, true);
+        for variant in Variant::all() {
+            let found = results(variant.start(&program), &program, &inputs, true);
             for ((found, expected), size) in found.iter().zip(&expected).zip(sizes.iter().cycle()) {
                 assert!(
                     (found - expected).abs() <= 1e-4 * size,
-                    "{kind} on {isa}: {found} is not {expected}"
+                    "{kind} on {variant:?}: {found} is not {expected}"
                 );
             }
         }
@@ -128,14 +127,14 @@ fn outlier_channels_cost_only_the_rounding_of_their_own_block() {
             let rounding =
                 root_mean_square(weights.iter().enumerate().map(error_of)) * (columns as f32).sqrt();
             let program = linear(tensor, None);
-            for isa in Isa::available() {
-                let expected = expected_on(isa, &program, &inputs);
+            for variant in Variant::all() {
+                let expected = expected_on(variant, &program, &inputs);
                 let allowed = 1e-6 * root_mean_square(expected.iter().copied())
                     + if kind.coding().is_some() { 1.3 * rounding } else { 0.0 };
-                let found = results(cpu(&program, isa), &program, &inputs, true);
+                let found = results(variant.start(&program), &program, &inputs, true);
                 let error =
                     root_mean_square(found.iter().zip(&expected).map(|(found, expected)| found - expected));
-                assert!(error <= allowed, "{kind} on {isa} beside {outlier}: {error} is above {allowed}");
+                assert!(error <= allowed, "{kind} on {variant:?} beside {outlier}: {error} is above {allowed}");
             }
         }
     }
@@ -149,11 +148,11 @@ fn a_nan_spoils_its_own_row_and_no_other() {
         let mut inputs = random.numbers(6 * 256, 1.0);
         inputs[2 * 256 + 77] = f32::NAN;
         inputs[4 * 256..5 * 256].fill(0.0);
-        for isa in Isa::available() {
-            for (row, found) in results(cpu(&program, isa), &program, &inputs, true).chunks(20).enumerate() {
+        for variant in Variant::all() {
+            for (row, found) in results(variant.start(&program), &program, &inputs, true).chunks(20).enumerate() {
                 assert!(
                     found.iter().all(|x| x.is_nan() == (row == 2) && (*x == 0.0) == (row == 4)),
-                    "{kind} on {isa}"
+                    "{kind} on {variant:?}"
                 );
             }
         }
@@ -166,12 +165,12 @@ fn every_type_gives_the_same_bits_in_any_batch_and_however_it_is_packed() {
         let mut random = Random(5);
         let (program, inputs) =
             (linear(random.tensor(kind, 70, 512, 1.0), None), random.numbers(70 * 512, 1.0));
-        for isa in Isa::available() {
-            let whole = results(cpu(&program, isa), &program, &inputs, true);
-            let mut backend = cpu_with(&program, isa, KvType::F16, 3, Packing::OnUse);
+        for variant in Variant::all() {
+            let whole = results(variant.start(&program), &program, &inputs, true);
+            let mut backend = variant.start_with(&program, KvType::F16, 3, true);
             let mut sequence = Sequence::new(&mut backend, &program, 0, &inputs);
             let pieces = [1, 2, 3, 4, 5, 6, 7, 9, 33].map(|count| feed(&mut backend, &mut sequence, count));
-            assert!(bits(&pieces.concat()) == bits(&whole), "{kind} on {isa}");
+            assert!(bits(&pieces.concat()) == bits(&whole), "{kind} on {variant:?}");
         }
     }
 }
@@ -187,13 +186,13 @@ fn threads_that_share_a_wide_row_give_the_same_bits() {
         builder.push(Op::Join { parts: results.map(|value| Part { value, columns: 0..5 }).into(), groups: 1 })
     });
     let inputs = random.numbers(8 * width, 1.0);
-    for isa in Isa::available() {
+    for variant in Variant::all() {
         let whole =
-            results(cpu_with(&program, isa, KvType::F16, 1, Packing::AtLoad), &program, &inputs, true);
-        let mut backend = cpu_with(&program, isa, KvType::F16, 6, Packing::AtLoad);
+            results(variant.start_with(&program, KvType::F16, 1, false), &program, &inputs, true);
+        let mut backend = variant.start_with(&program, KvType::F16, 6, false);
         let mut sequence = Sequence::new(&mut backend, &program, 0, &inputs);
         let pieces = [1, 2, 5].map(|count| feed(&mut backend, &mut sequence, count));
-        assert!(bits(&pieces.concat()) == bits(&whole), "on {isa}");
+        assert!(bits(&pieces.concat()) == bits(&whole), "on {variant:?}");
     }
 }
 

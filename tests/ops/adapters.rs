@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use chaski_cpu::{Isa, Pool};
 use chaski_formats::WeightType::F32;
 use chaski_program::*;
 
-use crate::networks::{linear, mixture};
-use crate::support::*;
+use super::networks::{linear, mixture};
+use super::support::*;
 
 /// Two tiles and part of a third.
 const WIDTH: usize = 150;
@@ -55,19 +54,19 @@ fn adapters_match_the_reference_and_no_batch_changes_a_bit() {
     let expected = choices.map(|chosen| alone(Reference::new(program.clone()), &program, &inputs, chosen));
     assert!(root_mean_square(expected[0].iter().zip(&expected[2]).map(|(a, b)| a - b)) > 0.3);
 
-    for isa in Isa::available() {
-        let whole = choices.map(|chosen| alone(cpu(&program, isa), &program, &inputs, chosen));
+    for variant in Variant::all() {
+        let whole = choices.map(|chosen| alone(variant.start(&program), &program, &inputs, chosen));
         whole
             .iter()
             .zip(&expected)
-            .for_each(|(found, expected)| assert_near(found, expected, 1e-4, isa.name()));
+            .for_each(|(found, expected)| assert_near(found, expected, 1e-4, variant));
 
-        let (mut backend, mut found) = (cpu(&program, isa), choices.map(|_| Vec::new()));
+        let (mut backend, mut found) = (variant.start(&program), choices.map(|_| Vec::new()));
         let start =
             |(id, adapters)| Sequence { adapters, ..Sequence::new(&mut backend, &program, id, &inputs) };
         let mut sequences: Vec<_> = (0..).zip(choices).map(start).collect();
         while sequences.iter().any(|sequence| sequence.remaining() > 0) {
-            backend.set_pool(Pool::new([1, 2, 3, 7][random.below(4)]));
+            Variant::set_threads(&mut backend, [1, 2, 3, 7][random.below(4)]);
             let mut feeds: Vec<_> = (sequences.iter_mut().filter(|sequence| sequence.remaining() > 0))
                 .map(|sequence| ([1, 1, 1, 2, 3, 7, 40][random.below(7)].min(sequence.remaining()), sequence))
                 .map(|(count, sequence)| (sequence, count))
@@ -78,7 +77,7 @@ fn adapters_match_the_reference_and_no_batch_changes_a_bit() {
                 .zip(results)
                 .for_each(|((sequence, _), rows)| found[sequence.id as usize].extend(rows));
         }
-        assert!(found.iter().zip(&whole).all(|(found, whole)| bits(found) == bits(whole)), "{isa}");
+        assert!(found.iter().zip(&whole).all(|(found, whole)| bits(found) == bits(whole)), "{variant:?}");
     }
 }
 

@@ -1,32 +1,31 @@
 //! A row's bits depend on nothing but its own sequence.
 
-use chaski_cpu::{Isa, Packing, Pool};
 use chaski_program::*;
 
-use crate::networks::{WIDTH, everything};
-use crate::support::*;
+use super::networks::{WIDTH, everything};
+use super::support::*;
 
 #[test]
 fn chunks_threads_and_batch_mates_change_no_bit() {
     let (program, mut random) = (everything(), Random(1));
     let (inputs, other_inputs) = (random.numbers(330 * WIDTH, 1.0), random.numbers(200 * WIDTH, 1.0));
-    for (isa, kv) in Isa::available().into_iter().flat_map(|isa| [(isa, KvType::F16), (isa, KvType::Q8_0)]) {
-        let whole = results(cpu_with(&program, isa, kv, 1, Packing::AtLoad), &program, &inputs, true);
+    for (variant, kv) in Variant::all().into_iter().flat_map(|variant| [(variant, KvType::F16), (variant, KvType::Q8_0)]) {
+        let whole = results(variant.start_with(&program, kv, 1, false), &program, &inputs, true);
         assert!(whole.iter().all(|x| x.is_finite()));
 
-        let mut backend = cpu_with(&program, isa, kv, 1, Packing::AtLoad);
+        let mut backend = variant.start_with(&program, kv, 1, false);
         let mut ours = Sequence::new(&mut backend, &program, 1, &inputs);
         let mut other = Sequence::new(&mut backend, &program, 0, &other_inputs);
         let mut found = Vec::new();
         while ours.remaining() > 0 {
-            backend.set_pool(Pool::new([1, 2, 3, 7][random.below(4)]));
+            Variant::set_threads(&mut backend, [1, 2, 3, 7][random.below(4)]);
             let count = [1, 1, 1, 2, 3, 5, 17, 40][random.below(8)].min(ours.remaining());
             let mates = random.below(9).min(other.remaining());
             let mut feeds = [(&mut other, mates), (&mut ours, count)];
             let results = step(&mut backend, &mut feeds[usize::from(mates == 0)..], true, &mut NoHooks);
             found.extend(results.unwrap().pop().unwrap());
         }
-        assert!(bits(&found) == bits(&whole), "{isa} with {kv:?}");
+        assert!(bits(&found) == bits(&whole), "{variant:?} with {kv:?}");
     }
 }
 
@@ -52,16 +51,17 @@ impl Hooks for Watcher {
 
 #[test]
 fn watching_or_aborting_a_step_changes_no_bit() {
-    let (program, inputs, isa) = (everything(), Random(2).numbers(9 * WIDTH, 1.0), Isa::available()[0]);
+    let Some(&variant) = Variant::all().first() else { return };
+    let (program, inputs) = (everything(), Random(2).numbers(9 * WIDTH, 1.0));
     let (mut backend, mut watcher) =
-        (cpu(&program, isa), Watcher { abort_after: Some(30), ..Default::default() });
+        (variant.start(&program), Watcher { abort_after: Some(30), ..Default::default() });
     let mut sequence = Sequence::new(&mut backend, &program, 0, &inputs);
     let aborted = step(&mut backend, &mut [(&mut sequence, 9)], true, &mut watcher);
     assert!(matches!(aborted, Err(RunError::Aborted)));
 
     let mut watcher = Watcher::default();
     let found = step(&mut backend, &mut [(&mut sequence, 9)], true, &mut watcher).unwrap().remove(0);
-    assert_eq!(bits(&found), bits(&results(cpu(&program, isa), &program, &inputs, true)));
+    assert_eq!(bits(&found), bits(&results(variant.start(&program), &program, &inputs, true)));
 
     let (mut reference, mut expected) = (Reference::new(program.clone()), Watcher::default());
     let mut sequence = Sequence::new(&mut reference, &program, 0, &inputs);

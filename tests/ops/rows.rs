@@ -4,8 +4,8 @@ use chaski_formats::WeightType;
 use chaski_program::*;
 use proptest::prelude::*;
 
-use crate::networks;
-use crate::support::*;
+use super::networks;
+use super::support::*;
 
 const ACTIVATIONS: [Activation; 12] = [
     Activation::Identity,
@@ -72,6 +72,33 @@ proptest! {
         let kinds = [WeightType::F32, WeightType::F16, WeightType::BF16];
         let program = program(width, |builder, input| networks::mixture(builder, &mut random, input, inner, kinds));
         assert_matches_reference(&program, &random.numbers(tokens * width, 1.0), 2e-5);
+    }
+
+    #[test]
+    fn routings(seed: u64, groups in 1..5usize, size in 2..80usize, sigmoid: bool, tokens in prop_oneof![1..4usize, 30..50usize]) {
+        let (mut random, count) = (Random(seed), groups * size);
+        let kept = 1 + random.below(groups);
+        let routing = Routing {
+            chosen: 1 + random.below(8.min(kept * size)),
+            scoring: if sigmoid { Scoring::Sigmoid } else { Scoring::Softmax },
+            choice_bias: (random.below(2) == 0).then(|| random.vector(count, 0.1)),
+            groups: (groups > 1).then(|| ExpertGroups { count: groups, kept, summed: 1 + random.below(2) }),
+            normalise: random.below(2) == 0,
+            factors: random.vector(count, 2.0),
+        };
+        let program = program(count + 5, |builder, input| {
+            let (scores, input) = (builder.columns(input, 0..count), builder.columns(input, count..count + 5));
+            let expert = |_| {
+                let [gate, up, down] = [(); 3].map(|()| random.projection(builder, WeightType::F32, 5, 5));
+                Expert { gate, up, down }
+            };
+            let experts = Experts { experts: (0..count).map(expert).collect(), activation: Activation::Silu, routing };
+            builder.push(Op::Experts { input, scores, experts })
+        });
+        let mut inputs = random.numbers(tokens * (count + 5), 2.0);
+        // Equal scores go to the lower experts.
+        inputs[..count].fill(0.5);
+        assert_matches_reference(&program, &inputs, 2e-5);
     }
 
     #[test]

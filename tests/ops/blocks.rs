@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use chaski_cpu::{Footprint, Isa, Packing};
 use chaski_program::*;
 
-use crate::networks;
-use crate::support::*;
+use super::networks;
+use super::support::*;
+use crate::subject::Footprint;
 
 const WIDTH: usize = 2 * (2 * 40 + 20);
 const PAGE: BlockKind = BlockKind::Page(0);
@@ -27,15 +27,15 @@ fn move_cells(backend: &mut dyn Backend, from: (BlockId, usize), to: (BlockId, u
 #[test]
 fn a_copied_prefix_continues_with_the_same_bits() {
     let (program, inputs) = (rotating_attention(), Random(1).numbers(100 * WIDTH, 1.0));
-    for (isa, kv) in Isa::available().into_iter().flat_map(|isa| [(isa, KvType::F16), (isa, KvType::Q8_0)]) {
-        let mut backend = cpu_with(&program, isa, kv, 2, Packing::AtLoad);
+    for (variant, kv) in Variant::all().into_iter().flat_map(|variant| [(variant, KvType::F16), (variant, KvType::Q8_0)]) {
+        let mut backend = variant.start_with(&program, kv, 2, false);
         let [mut first, mut fork] = [0, 1].map(|id| Sequence::new(&mut backend, &program, id, &inputs));
         let expected = feed(&mut backend, &mut first, 100);
         for (page, count) in [(0, 64), (1, 21)] {
             backend.copy(PAGE, (first.pages[0][page], 0), (fork.pages[0][page], 0), count);
         }
         (fork.cells, fork.inputs) = (85, &inputs[85 * WIDTH..]);
-        assert_eq!(bits(&feed(&mut backend, &mut fork, 15)), bits(&expected[85 * 40..]), "{isa} with {kv:?}");
+        assert_eq!(bits(&feed(&mut backend, &mut fork, 15)), bits(&expected[85 * 40..]), "{variant:?} with {kv:?}");
     }
 }
 
@@ -44,9 +44,9 @@ fn cells_moved_down_and_shifted_equal_those_stored_there() {
     let (program, inputs) = (rotating_attention(), Random(2).numbers(50 * WIDTH, 1.0));
     let expected = reference(&program, &inputs[13 * WIDTH..], true);
     let mut backends: Vec<(Box<dyn Backend>, f32)> = vec![(Box::new(Reference::new(program.clone())), 1e-4)];
-    for isa in Isa::available() {
+    for variant in Variant::all() {
         for (kv, tolerance) in [(KvType::F16, 3e-3), (KvType::Q8_0, 5e-2)] {
-            backends.push((Box::new(cpu_with(&program, isa, kv, 1, Packing::AtLoad)), tolerance));
+            backends.push((Box::new(variant.start_with(&program, kv, 1, false)), tolerance));
         }
     }
     for (mut backend, tolerance) in backends {
@@ -67,9 +67,11 @@ fn cells_moved_down_and_shifted_equal_those_stored_there() {
 
 #[test]
 fn the_footprint_is_what_gets_allocated() {
+    let Some(variant) = Variant::preferred() else { return };
     let (program, inputs) = (networks::everything(), Random(3).numbers(70 * networks::WIDTH, 1.0));
     let (footprint, mut backend) =
-        (Footprint::of(&program, KvType::F16), cpu(&program, Isa::detect().unwrap()));
+        (Footprint::of(&program, KvType::F16), variant.start(&program));
+    backend.reserve(70, 70, 0).unwrap();
     let mut sequence = Sequence::new(&mut backend, &program, 0, &inputs);
     feed(&mut backend, &mut sequence, 70);
     let pages: usize =
@@ -78,4 +80,28 @@ fn the_footprint_is_what_gets_allocated() {
     assert_eq!(backend.memory(), MemoryUse { model: footprint.weights, cache: pages + 2 * state, compute });
     backend.free(BlockKind::State, 1);
     assert_eq!(backend.memory().cache, pages + state);
+}
+
+#[test]
+fn a_trail_holds_the_states_that_shorter_runs_end_in() {
+    let mut random = Random(4);
+    let program = program(16, |builder, input| {
+        let convolved = networks::convolution(builder, &mut random, input, 4);
+        networks::delta_rule(builder, &mut random, convolved, 5, 34)
+    });
+    let inputs = random.numbers(5 * 16, 1.0);
+    for variant in Variant::all() {
+        let mut backend = variant.start(&program);
+        (0..4).for_each(|block| backend.allocate(BlockKind::State, block).unwrap());
+        let mut run = |rows: usize, trail: &[BlockId], to: BlockId| {
+            let (state, positions) = (Some(StateMove { from: None, to }), &[0; 5][..rows]);
+            let run = Run { rows: 0..rows, first_cell: 0, pages: &[], state, trail, encoder_cells: 0, adapters: &[] };
+            let runs = [run];
+            backend.run(&embedded(&inputs[..rows * 16], positions, &runs, &[]), &mut NoHooks).unwrap();
+            let mut state = vec![0; backend.cell_bytes(BlockKind::State)];
+            let read = |&block: &BlockId| backend.read(BlockKind::State, block, 0..1, &mut state).map(|()| state.clone());
+            trail.iter().chain([&to]).map(read).collect::<Result<Vec<_>, _>>().unwrap()
+        };
+        assert!(run(5, &[0, 1], 2) == [3, 4, 5].map(|rows| run(rows, &[], 3)).concat(), "{variant:?}");
+    }
 }

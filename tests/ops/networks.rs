@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chaski_formats::WeightType;
 use chaski_program::*;
 
-use crate::support::{Random, program};
+use super::support::{Random, program};
 
 pub fn linear(
     builder: &mut Builder,
@@ -19,7 +19,7 @@ pub fn linear(
     builder.push(Op::Linear { input, projection })
 }
 
-fn norm(builder: &mut Builder, input: Value, group: usize) -> Value {
+pub fn norm(builder: &mut Builder, input: Value, group: usize) -> Value {
     let norm = Norm { kind: NormKind::Rms, group, epsilon: 1e-2, weight: None, bias: None };
     builder.push(Op::Norm { input, norm })
 }

@@ -1,11 +1,10 @@
 //! Attention in all its variants.
 
-use chaski_cpu::{Isa, Packing};
 use chaski_program::*;
 use proptest::prelude::*;
 
-use crate::networks;
-use crate::support::*;
+use super::networks;
+use super::support::*;
 
 fn variant(random: &mut Random, heads: usize) -> Attention {
     let mut sometimes = |body: &dyn Fn(&mut Random) -> Vector| (random.below(3) == 0).then(|| body(random));
@@ -46,10 +45,10 @@ proptest! {
         let inputs: Vec<f32> = columns.map(step).map(|steps| steps as f32 / 128.0).collect();
 
         let expected = reference(&program, &inputs, causal);
-        for (index, isa) in Isa::available().into_iter().enumerate() {
+        for (index, variant) in Variant::all().into_iter().enumerate() {
             for kv in [KvType::F16, KvType::Q8_0] {
-                let backend = cpu_with(&program, isa, kv, [1, 9][index % 2], Packing::AtLoad);
-                assert_near(&results(backend, &program, &inputs, causal), &expected, 3e-5, (isa, kv));
+                let backend = variant.start_with(&program, kv, [1, 9][index % 2], false);
+                assert_near(&results(backend, &program, &inputs, causal), &expected, 3e-5, (variant, kv));
             }
         }
     }
@@ -61,11 +60,27 @@ fn values_past_the_range_of_f16_stay_finite() {
     let attention = Attention { scale: 1.0, ..Default::default() };
     let program = program(6, |builder, input| networks::attention(builder, input, layer, 1, attention));
     let inputs = [1.0, 1.0, 1e5, 1.0, -1e5, 2.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0];
-    for isa in Isa::available() {
+    for variant in Variant::all() {
         assert_eq!(
-            results(cpu(&program, isa), &program, &inputs, true),
+            results(variant.start(&program), &program, &inputs, true),
             [-65504.0, 2.0, -65504.0, 2.0],
-            "{isa}"
+            "{variant:?}"
         );
+    }
+}
+
+#[test]
+fn heads_as_wide_as_latent_attention_s_match_the_reference() {
+    let (key_width, value_width, sharing) = (288, 264, 5);
+    let (layer, width) = (KvLayer { heads: 1, key_width, value_width, rope: None }, 6 * key_width + value_width);
+    let attention = Attention { scale: 0.2, ..Default::default() };
+    let program = program(width, |builder, input| networks::attention(builder, input, layer, sharing, attention));
+    let inputs = Random(1).numbers(9 * width, 1.0);
+    let expected = reference(&program, &inputs, true);
+    for variant in Variant::all() {
+        for (kv, tolerance) in [(KvType::F16, 3e-3), (KvType::Q8_0, 5e-2)] {
+            let found = results(variant.start_with(&program, kv, 2, false), &program, &inputs, true);
+            assert_near(&found, &expected, tolerance, (variant, kv));
+        }
     }
 }

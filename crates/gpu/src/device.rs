@@ -1,0 +1,333 @@
+//! An open GPU: its memory, its pipelines, and noticing when it is gone.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+
+use chaski_program::RunError;
+use wgpu::{BufferUsages, Features};
+
+use crate::adapters::{ADAPTERS, at_once, describe};
+use crate::kernels::{Kernel, Paths, SETTING_WORDS, THREADS};
+use crate::{AdapterInfo, AdapterKind};
+
+/// Buffers that one layer's part of the cache may span.
+pub(crate) const SHARDS: usize = 4;
+/// Addresses are 32 bits, and some drivers' are signed.
+const LARGEST_BINDING: usize = (1 << 31) - 256;
+/// Drivers reset a stuck device after some seconds. This covers those that do not.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+const MATRIX_FEATURES: Features =
+    Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16).union(Features::SUBGROUP);
+
+/// How to use a GPU. The defaults take the quickest path whose bits do not depend on the batch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct GpuOptions {
+    /// `Some(false)` sums through workgroup memory, as a device without subgroups does. No bit changes.
+    pub subgroups: Option<bool>,
+    /// Whether to multiply bytes four at a time, or as floats, which suits Apple's GPUs. No bit changes.
+    pub packed_dots: Option<bool>,
+    /// Multiplies many tokens in half floats on the matrix units, if the device has them. A token's
+    /// results then depend slightly on the size of its batch.
+    pub cooperative_matrices: bool,
+    /// The most bytes in one buffer, if less than the device allows.
+    pub binding_limit: Option<usize>,
+    /// The most bytes in all buffers. Allocations past it fail.
+    pub memory_limit: Option<usize>,
+}
+
+/// Why a GPU, or a model on it, cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum GpuError {
+    /// The index is not one of [`adapters`](crate::adapters).
+    #[error("there is no GPU {0}")]
+    NoSuchAdapter(usize),
+    /// The GPU with this name would not open, for this reason.
+    #[error("{0} cannot be used: {1}")]
+    Unusable(String, String),
+    /// The node with this name cannot run, for this reason.
+    #[error("{0} cannot run on a GPU: {1}")]
+    Unsupported(String, String),
+    /// The device ran out of memory, or was lost.
+    #[error(transparent)]
+    Device(#[from] RunError),
+}
+
+/// An open GPU. Clones share it and its compiled kernels.
+#[derive(Clone)]
+pub struct Gpu(pub(crate) Arc<Opened>);
+
+pub(crate) struct Opened {
+    pub device: wgpu::Device,
+    pub queue: wgpu::Queue,
+    pub paths: Paths,
+    pub layouts: Layouts,
+    info: AdapterInfo,
+    binding_bytes: usize,
+    memory_limit: usize,
+    allocated: Arc<AtomicUsize>,
+    /// The first sign that the device stopped working.
+    fault: Arc<OnceLock<String>>,
+    pipelines: Mutex<HashMap<Kernel, Arc<OnceLock<wgpu::ComputePipeline>>>>,
+}
+
+/// Every kernel binds a workspace, and then either weights or part of the cache.
+pub(crate) struct Layouts {
+    pub workspace: wgpu::BindGroupLayout,
+    pub weights: wgpu::BindGroupLayout,
+    pub cache: wgpu::BindGroupLayout,
+}
+
+/// A buffer that counts against the device's limit.
+pub(crate) struct Memory {
+    pub buffer: wgpu::Buffer,
+    allocated: Arc<AtomicUsize>,
+}
+
+impl Memory {
+    pub fn bytes(&self) -> usize {
+        self.buffer.size() as usize
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        self.allocated.fetch_sub(self.bytes(), Ordering::Relaxed);
+    }
+}
+
+/// The machine's first GPU, even a software one, shared among a program's tests. `None` skips them.
+///
+/// # Panics
+/// If there is none and `CHASKI_REQUIRE_GPU` is set, or if it does not open.
+#[doc(hidden)]
+pub fn for_tests() -> Option<Gpu> {
+    static SHARED: LazyLock<Option<Gpu>> = LazyLock::new(|| match Gpu::open(0, GpuOptions::default()) {
+        Err(GpuError::NoSuchAdapter(_)) if std::env::var_os("CHASKI_REQUIRE_GPU").is_none() => None,
+        opened => Some(opened.unwrap_or_else(|error| panic!("{error}"))),
+    });
+    SHARED.clone()
+}
+
+/// What a device must offer.
+fn check(adapter: &wgpu::Adapter) -> Result<(), String> {
+    let limits = adapter.limits();
+    let needs = [
+        ("threads in a workgroup", limits.max_compute_invocations_per_workgroup, THREADS),
+        ("bytes of workgroup memory", limits.max_compute_workgroup_storage_size, 32 << 10),
+        ("storage buffers in a kernel", limits.max_storage_buffers_per_shader_stage, 4 + SHARDS),
+        ("bytes of push constants", limits.max_immediate_size, 4 * SETTING_WORDS),
+    ];
+    match needs.into_iter().find(|&(_, has, needed)| (has as usize) < needed) {
+        Some((what, has, needed)) => Err(format!("it allows {has} {what}, and {needed} are needed")),
+        None => Ok(()),
+    }
+}
+
+fn choose_paths(adapter: &wgpu::Adapter, info: &AdapterInfo, options: GpuOptions) -> Paths {
+    let has_byte_dots = info.api == "Vulkan" && info.vendor != "Apple" && info.kind != AdapterKind::Software;
+    Paths {
+        subgroups: adapter.features().contains(Features::SUBGROUP) && options.subgroups != Some(false),
+        packed_dots: options.packed_dots.unwrap_or(has_byte_dots),
+        matrices: matrix_units(adapter).filter(|_| options.cooperative_matrices),
+    }
+}
+
+/// The largest square of half floats that the device multiplies into f32.
+fn matrix_units(adapter: &wgpu::Adapter) -> Option<usize> {
+    use wgpu::CooperativeScalarType::{F16, F32};
+
+    let shapes = adapter.cooperative_matrix_properties().into_iter().filter(|shape| {
+        [shape.n_size, shape.k_size] == [shape.m_size; 2] && (shape.ab_type, shape.cr_type) == (F16, F32)
+    });
+    // The kernel needs four subgroups in a workgroup.
+    let fits = 4 * adapter.get_info().subgroup_max_size as usize <= THREADS;
+    shapes.map(|shape| shape.m_size as usize).max().filter(|_| fits && adapter.features().contains(MATRIX_FEATURES))
+}
+
+impl Gpu {
+    /// Opens one of [`adapters`](crate::adapters). Kernels are compiled when first needed.
+    pub fn open(index: usize, options: GpuOptions) -> Result<Self, GpuError> {
+        let adapter = ADAPTERS.get(index).ok_or(GpuError::NoSuchAdapter(index))?;
+        let (info, limits) = (describe(index, adapter), adapter.limits());
+        let unusable = |cause: String| GpuError::Unusable(info.name.clone(), cause);
+        check(adapter).map_err(unusable)?;
+        let paths = choose_paths(adapter, &info, options);
+        let mut required_features = Features::IMMEDIATES;
+        required_features.set(Features::SUBGROUP, paths.subgroups);
+        let mut experimental_features = wgpu::ExperimentalFeatures::disabled();
+        if paths.matrices.is_some() {
+            required_features |= MATRIX_FEATURES;
+            #[allow(unsafe_code, reason = "wgpu counts cooperative matrices as experimental")]
+            // SAFETY: they only load from and store to workgroup memory, at places fixed by the kernel.
+            let enabled = unsafe { wgpu::ExperimentalFeatures::enabled() };
+            experimental_features = enabled;
+        }
+        let largest = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size) as usize;
+        let descriptor = wgpu::DeviceDescriptor {
+            required_features,
+            required_limits: limits,
+            experimental_features,
+            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            ..Default::default()
+        };
+        let (device, queue) =
+            at_once(adapter.request_device(&descriptor)).map_err(|error| unusable(error.to_string()))?;
+
+        let fault = Arc::new(OnceLock::new());
+        let [on_error, on_loss] = [(); 2].map(|()| Arc::clone(&fault));
+        device.on_uncaptured_error(Arc::new(move |error| drop(on_error.set(error.to_string()))));
+        device.set_device_lost_callback(move |_, message| drop(on_loss.set(message)));
+        Ok(Self(Arc::new(Opened {
+            layouts: Layouts {
+                workspace: layout(&device, &[true, true, false, false]),
+                weights: layout(&device, &[true; 2]),
+                cache: layout(&device, &[false; SHARDS]),
+            },
+            device,
+            queue,
+            paths,
+            info,
+            binding_bytes: largest.min(options.binding_limit.unwrap_or(LARGEST_BINDING)).min(LARGEST_BINDING) / 16 * 16,
+            memory_limit: options.memory_limit.unwrap_or(usize::MAX),
+            allocated: Arc::default(),
+            fault,
+            pipelines: Mutex::default(),
+        })))
+    }
+
+    /// What it is, as it was when opened.
+    pub fn info(&self) -> &AdapterInfo {
+        &self.0.info
+    }
+
+    /// The most bytes in one buffer. Weights and caches are split to fit, but a step's values are not.
+    pub fn binding_bytes(&self) -> usize {
+        self.0.binding_bytes
+    }
+
+    /// The bytes in all its buffers.
+    pub fn allocated_bytes(&self) -> usize {
+        self.0.allocated.load(Ordering::Relaxed)
+    }
+
+    /// Ends the device, as a reset of the driver would. All that uses it fails from then on.
+    pub fn destroy(&self) {
+        self.0.device.destroy();
+        // wgpu reports the loss when it next looks at the device.
+        let _ = self.wait();
+    }
+
+    /// Whether it has stopped working, so that only opening it again can help.
+    pub fn is_lost(&self) -> bool {
+        self.0.fault.get().is_some()
+    }
+
+    pub(crate) fn check(&self) -> Result<(), RunError> {
+        self.0.fault.get().map_or(Ok(()), |cause| Err(self.lose(cause)))
+    }
+
+    /// Gives the device up. The error has the first cause.
+    pub(crate) fn lose(&self, cause: impl ToString) -> RunError {
+        let cause = self.0.fault.get_or_init(|| cause.to_string());
+        let cause = if cause.is_empty() { "it was destroyed" } else { cause };
+        RunError::DeviceLost(format!("{}: {cause}", self.0.info.name))
+    }
+
+    /// A buffer that kernels can bind.
+    pub(crate) fn storage(&self, bytes: usize) -> Result<Memory, RunError> {
+        if bytes > self.binding_bytes() {
+            let (name, most) = (&self.0.info.name, self.binding_bytes());
+            let cause = format!("{bytes} bytes are needed in one buffer, and {name} allows {most}: use a smaller batch");
+            return Err(RunError::InvalidStep(cause));
+        }
+        self.allocate(bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)
+    }
+
+    pub(crate) fn allocate(&self, bytes: usize, usage: BufferUsages) -> Result<Memory, RunError> {
+        let (Opened { device, allocated, .. }, size) = (&*self.0, bytes.max(1).next_multiple_of(16));
+        let within = |held: usize| Some(held + size).filter(|&total| total <= self.0.memory_limit);
+        allocated.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within).map_err(|_| RunError::OutOfMemory(size))?;
+        let scopes = [wgpu::ErrorFilter::OutOfMemory, wgpu::ErrorFilter::Validation].map(|filter| device.push_error_scope(filter));
+        let descriptor = wgpu::BufferDescriptor { label: None, size: size as u64, usage, mapped_at_creation: false };
+        let memory = Memory { buffer: device.create_buffer(&descriptor), allocated: Arc::clone(allocated) };
+        let refusals = scopes.into_iter().rev().filter_map(|scope| at_once(scope.pop())).count();
+        if refusals == 0 { Ok(memory) } else { Err(RunError::OutOfMemory(size)) }
+    }
+
+    pub(crate) fn bind(&self, layout: &wgpu::BindGroupLayout, buffers: &[&wgpu::Buffer]) -> wgpu::BindGroup {
+        let numbered = (0..).zip(buffers);
+        let entries: Vec<_> =
+            numbered.map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() }).collect();
+        self.0.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
+    }
+
+    /// Waits for all that was submitted.
+    pub(crate) fn wait(&self) -> Result<(), RunError> {
+        let timeout = (self.0.info.kind != AdapterKind::Software).then_some(PATIENCE);
+        // wgpu's own `poll` panics if the device is lost meanwhile.
+        let core = self.0.device.as_core().expect("a native device");
+        core.poll(wgpu::wgt::PollType::Wait { submission_index: None, timeout }).map_err(|error| self.lose(error))?;
+        self.check()
+    }
+
+    /// Submits the writes so far, and waits for them, which frees their staging memory.
+    pub(crate) fn flush(&self) -> Result<(), RunError> {
+        self.0.queue.submit([]);
+        self.wait()
+    }
+
+    pub(crate) fn pipeline(&self, kernel: Kernel) -> wgpu::ComputePipeline {
+        let mut pipelines = self.0.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
+        let pipeline = Arc::clone(pipelines.entry(kernel).or_default());
+        drop(pipelines);
+        pipeline.get_or_init(|| self.compile(kernel)).clone()
+    }
+
+    #[allow(unsafe_code, reason = "wgpu's guards against endless loops keep drivers from unrolling any")]
+    fn compile(&self, kernel: Kernel) -> wgpu::ComputePipeline {
+        let (Opened { device, layouts, paths, .. }, label) = (&*self.0, format!("{kernel:?}"));
+        let (label, source) = (Some(&*label), wgpu::ShaderSource::Wgsl(kernel.source(*paths).into()));
+        let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, int_div_checks: false, ..Default::default() };
+        // SAFETY: every loop counts up to a bound, and no divisor is zero. Indexes are still checked.
+        let module = unsafe { device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks) };
+        let second = if kernel.reads_weights() { &layouts.weights } else { &layouts.cache };
+        let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+            label,
+            bind_group_layouts: &[Some(&layouts.workspace), Some(second)],
+            immediate_size: 4 * SETTING_WORDS as u32,
+        });
+        device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label,
+            layout: Some(&layout),
+            module: &module,
+            entry_point: None,
+            compilation_options: wgpu::PipelineCompilationOptions { constants: &[], zero_initialize_workgroup_memory: false },
+            cache: None,
+        })
+    }
+}
+
+/// Storage buffers, each read-only or not.
+fn layout(device: &wgpu::Device, read_only: &[bool]) -> wgpu::BindGroupLayout {
+    let entry = |(binding, &read_only)| wgpu::BindGroupLayoutEntry {
+        binding,
+        visibility: wgpu::ShaderStages::COMPUTE,
+        ty: wgpu::BindingType::Buffer {
+            ty: wgpu::BufferBindingType::Storage { read_only },
+            has_dynamic_offset: false,
+            min_binding_size: wgpu::BufferSize::new(16),
+        },
+        count: None,
+    };
+    let entries: Vec<_> = (0..).zip(read_only).map(entry).collect();
+    device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
+}
+
+impl std::fmt::Debug for Gpu {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} with {:?}", self.0.info.name, self.0.paths)
+    }
+}

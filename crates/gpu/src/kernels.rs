@@ -1,0 +1,212 @@
+//! The kernels, and the WGSL that each is put together from.
+
+use std::fmt::Write;
+
+use chaski_formats::WeightType;
+use chaski_program::PAGE_CELLS;
+
+use crate::format::{Format, PANEL};
+use crate::records::*;
+
+/// Threads in every workgroup, and cells in a segment of attention.
+pub const THREADS: usize = 256;
+/// The rows and the tokens that a workgroup of a large product takes.
+pub const TILE: usize = 64;
+pub const MOST_EXPERTS: usize = 1024;
+/// Threads that share a column of the delta rule's state.
+pub const DELTA_TEAM: usize = 8;
+/// Logits that a workgroup sorts.
+pub const CANDIDATES: usize = 1024;
+/// Words of settings that a dispatch carries, its first workgroup's place included.
+pub const SETTING_WORDS: usize = 32;
+
+/// Which of a device's abilities the kernels use.
+#[derive(Clone, Copy, Debug)]
+pub struct Paths {
+    pub subgroups: bool,
+    pub packed_dots: bool,
+    /// The size of the cooperative matrices for large products.
+    pub matrices: Option<usize>,
+}
+
+/// A pipeline. With `sharded`, its part of the cache spans several buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kernel {
+    Stage { sharded: bool },
+    FewTokens { kind: WeightType, tokens: usize },
+    ManyTokens { kind: WeightType },
+    Attention { sharded: bool, in_bytes: bool, queries: usize },
+    Grouping,
+    Convolution { sharded: bool, taps: usize },
+    DeltaRule { sharded: bool, held: usize },
+    LowRank,
+    Top,
+    Rate(Rate),
+}
+
+macro_rules! shaders {
+    ($($name:literal),*) => { concat!($(include_str!(concat!("shaders/", $name, ".wgsl"))),*) };
+}
+
+struct Source(String);
+
+impl Source {
+    fn count(&mut self, name: &str, count: usize) -> &mut Self {
+        let _ = writeln!(self.0, "const {name} = {count}u;");
+        self
+    }
+
+    fn flag(&mut self, name: &str, flag: bool) -> &mut Self {
+        let _ = writeln!(self.0, "const {name} = {flag};");
+        self
+    }
+
+    fn code(&mut self, code: &str) -> &mut Self {
+        self.0.push_str(code);
+        self
+    }
+
+    fn with(&mut self, declare: impl FnOnce(&mut String)) -> &mut Self {
+        declare(&mut self.0);
+        self
+    }
+
+    fn reads<R: Record>(&mut self) -> &mut Self {
+        self.with(|source| R::declare(source, "table"))
+    }
+
+    fn given<R: Record>(&mut self) -> &mut Self {
+        self.code(&format!("struct Given {{ x: u32, y: u32, z: u32, {} }}\n", R::members()))
+    }
+
+    fn cache(&mut self, sharded: bool) -> &mut Self {
+        self.flag("SHARDED", sharded).reads::<Slots>().code(shaders!("cache"))
+    }
+
+    fn pages(&mut self, sharded: bool) -> &mut Self {
+        self.cache(sharded).count("PAGE_CELLS", PAGE_CELLS).reads::<Side>().reads::<Viewer>().code(shaders!("pages"))
+    }
+
+    fn states(&mut self, sharded: bool) -> &mut Self {
+        self.cache(sharded).reads::<Recurrence>().code(shaders!("states"))
+    }
+
+    /// Must come first.
+    fn matrices(&mut self, paths: Paths) -> &mut Self {
+        let size = paths.matrices.expect("a device with matrix units");
+        self.code("enable f16;\nenable wgpu_cooperative_matrix;\n");
+        for (name, number, role) in [("Left", "f16", "A"), ("Right", "f16", "B"), ("Sums", "f32", "C")] {
+            self.code(&format!("alias {name} = coop_mat{size}x{size}<{number}, {role}>;\n"));
+        }
+        self.count("SIZE", size)
+    }
+
+    fn product(&mut self, kind: WeightType, paths: Paths) -> &mut Self {
+        self.given::<Product>().reads::<Job>().with(|source| Piece::declare(source, "constants"));
+        self.count("PANEL", PANEL).count("TILE", TILE).flag("PACKED_DOTS", paths.packed_dots);
+        self.with(|source| Format::of(kind).declare(source)).code(shaders!("weights", "product"))
+    }
+}
+
+impl Kernel {
+    /// Whether its second bind group is weights. The others' is part of the cache.
+    pub fn reads_weights(self) -> bool {
+        matches!(self, Self::FewTokens { .. } | Self::ManyTokens { .. } | Self::LowRank)
+    }
+
+    pub fn source(self, paths: Paths) -> String {
+        let source = &mut Source(String::new());
+        let sums_in_teams = matches!(self, Self::Stage { .. } | Self::DeltaRule { .. } | Self::LowRank);
+        let on_matrices = paths.matrices.is_some() && matches!(self, Self::ManyTokens { .. } | Self::Rate(Rate::Matrices));
+        match self {
+            Self::Stage { sharded } => {
+                source.given::<Stage>().pages(sharded).count("MOST_EXPERTS", MOST_EXPERTS);
+                source.with(declare_row_ops).with(Action::declare).with(Function::declare);
+                source.code(shaders!("stage", "rows", "rounding", "routing"))
+            }
+            Self::FewTokens { kind, tokens } => {
+                source.product(kind, paths).count("TOKENS", tokens).code(shaders!("few_tokens"))
+            }
+            Self::ManyTokens { kind } if on_matrices => {
+                source.matrices(paths).product(kind, paths).code(shaders!("matrix_units"))
+            }
+            Self::Rate(Rate::Matrices) => source.matrices(paths).given::<Measuring>().code(shaders!("matrix_rate")),
+            Self::ManyTokens { kind } => source.product(kind, paths).code(shaders!("many_tokens")),
+            Self::Attention { sharded, in_bytes, queries } => {
+                source.given::<Attending>().pages(sharded).reads::<Work>();
+                source.flag("IN_BYTES", in_bytes).count("QUERIES", queries).code(shaders!("attention"))
+            }
+            Self::Grouping => source.given::<Grouping>().code(shaders!("grouping")),
+            Self::Convolution { sharded, taps } => {
+                source.given::<Convolving>().states(sharded).count("TAPS", taps).code(shaders!("convolution"))
+            }
+            Self::DeltaRule { sharded, held } => {
+                source.given::<Delta>().states(sharded).count("HELD", held).count("DELTA_TEAM", DELTA_TEAM);
+                source.code(shaders!("delta_rule"))
+            }
+            Self::LowRank => {
+                source.given::<Adapting>().reads::<Adapted>().with(|source| Term::declare(source, "words"));
+                source.code(shaders!("weights", "low_rank"))
+            }
+            Self::Top => source.given::<Choosing>().count("CANDIDATES", CANDIDATES).code(shaders!("top")),
+            Self::Rate(rate) => {
+                source.given::<Measuring>().with(Rate::declare).count("MEASURES", rate as usize).code(shaders!("rates"))
+            }
+        };
+        let lanes = if on_matrices || sums_in_teams && paths.subgroups { shaders!("lanes_subgroup") } else { shaders!("lanes_plain") };
+        source.count("THREADS", THREADS).count("NONE", NONE as usize).code(lanes).code(shaders!("common"));
+        std::mem::take(&mut source.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use wgpu::naga::{back::msl, front::wgsl, valid};
+
+    use super::*;
+
+    fn every_kernel() -> Vec<Kernel> {
+        let mut all = vec![Kernel::Grouping, Kernel::LowRank, Kernel::Top];
+        all.extend([Rate::Copy, Rate::Floats, Rate::Bytes, Rate::Matrices].map(Kernel::Rate));
+        all.extend(WeightType::ALL.iter().map(|&kind| Kernel::FewTokens { kind, tokens: 4 }));
+        all.extend([WeightType::Q4_K, WeightType::F16].map(|kind| Kernel::ManyTokens { kind }));
+        for (sharded, queries) in [(false, 4), (true, 16)] {
+            all.extend([
+                Kernel::Stage { sharded },
+                Kernel::Attention { sharded, in_bytes: sharded, queries },
+                Kernel::Convolution { sharded, taps: 4 },
+                Kernel::DeltaRule { sharded, held: 16 },
+            ]);
+        }
+        all
+    }
+
+    /// No Mac is needed for this. Its own compiler is the only step left untried.
+    #[test]
+    fn every_kernel_translates_to_metal_and_fits_its_workgroup_memory() {
+        let paths = Paths { subgroups: true, packed_dots: false, matrices: None };
+        let tiled = [WeightType::Q4_K, WeightType::F16].map(|kind| (Kernel::ManyTokens { kind }, paths));
+        let with_matrices = every_kernel().into_iter().map(|kernel| (kernel, Paths { matrices: Some(8), ..paths }));
+        let mut faults = String::new();
+        for (kernel, paths) in with_matrices.chain(tiled) {
+            let source = kernel.source(paths);
+            let translate = || {
+                let module = wgsl::parse_str(&source).map_err(|error| error.emit_to_string(&source))?;
+                let mut validator = valid::Validator::new(valid::ValidationFlags::all(), msl::supported_capabilities());
+                let info = validator.validate(&module).map_err(|error| error.emit_to_string(&source))?;
+                let options = msl::Options { lang_version: (2, 4), ..Default::default() };
+                let (_, found) = msl::write_string(&module, &info, &options, &Default::default()).map_err(|error| error.to_string())?;
+                found.entry_point_names[0].clone().map_err(|error| error.to_string())?;
+                let used = module.global_variables.iter().filter(|(handle, global)| {
+                    global.space == wgpu::naga::AddressSpace::WorkGroup && !info.get_entry_point(0)[*handle].is_empty()
+                });
+                let bytes: u32 = used.map(|(_, global)| module.types[global.ty].inner.size(module.to_ctx())).sum();
+                if bytes <= 32 << 10 { Ok(()) } else { Err(format!("it takes {bytes} bytes")) }
+            };
+            if let Err(fault) = translate() {
+                let _ = writeln!(faults, "{kernel:?}: {fault}");
+            }
+        }
+        assert!(faults.is_empty(), "{faults}");
+    }
+}

@@ -1,0 +1,40 @@
+// A product for up to TOKENS tokens, which is bound by reading the weights. A workgroup takes a
+// panel, and each thread one slice of one row, so neighbouring threads read neighbouring words.
+
+var<workgroup> slice_sums: array<array<f32, THREADS>, TOKENS>;
+
+fn run(place: vec3u) {
+    let task = task_at(place, PANEL, TOKENS);
+    if task.count == 0u {
+        return;
+    }
+    let row_number = place.y * PANEL + thread % PANEL;
+    let row = row_of(task, row_number);
+    var inputs: array<u32, TOKENS>;
+    for (var token = 0u; token < TOKENS; token++) {
+        inputs[token] = operand_of(task, token);
+    }
+
+    var sums: array<f32, TOKENS>;
+    let stretch = div_ceil(given.steps, SLICES);
+    let first = thread / PANEL * stretch;
+    for (var step = first; step < min(first + stretch, given.steps); step++) {
+        let weights = unpack(row, step);
+        for (var token = 0u; token < TOKENS; token++) {
+            sums[token] = accumulate(sums[token], weights, operand(inputs[token], step));
+        }
+    }
+    for (var token = 0u; token < TOKENS; token++) {
+        slice_sums[token][thread] = sums[token];
+    }
+    workgroupBarrier();
+
+    let token = thread / PANEL;
+    if token < task.count {
+        var total = 0.0;
+        for (var slice = 0u; slice * stretch < given.steps; slice++) {
+            total += slice_sums[token][slice * PANEL + thread % PANEL];
+        }
+        emit(task, row_number, token, total);
+    }
+}

@@ -1,0 +1,189 @@
+//! The buffers that one context's commands work in, and running those commands.
+
+use std::ops::Range;
+use std::sync::mpsc;
+
+use chaski_program::RunError;
+use wgpu::BufferUsages;
+
+use crate::Gpu;
+use crate::commands::{Commands, Dispatch};
+use crate::device::{Memory, SHARDS};
+
+/// Kernels read four floats at a time, past the last if need be. The table's hold a step's number.
+const SLACK_BYTES: usize = 16;
+/// The least that any device allows along one side of a grid.
+const GRID_SIDE: usize = 65535;
+
+/// The bytes in each buffer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sizes {
+    pub table: usize,
+    pub values: usize,
+    pub operands: usize,
+    pub results: usize,
+}
+
+impl Sizes {
+    pub fn total(self) -> usize {
+        self.padded().iter().sum()
+    }
+
+    fn padded(self) -> [usize; 4] {
+        [self.table, self.values, self.operands, self.results].map(|bytes| bytes.next_multiple_of(16) + SLACK_BYTES)
+    }
+}
+
+/// What to bring back to the host: floats of the values, or units of the operands.
+#[derive(Clone)]
+pub enum Wanted {
+    Values(Range<usize>),
+    Operands(Range<usize>),
+}
+
+impl Wanted {
+    fn bytes(&self) -> Range<usize> {
+        let (range, size) = match self {
+            Self::Values(floats) => (floats, 4),
+            Self::Operands(units) => (units, 16),
+        };
+        range.start * size..range.end * size
+    }
+
+    pub fn words(&self) -> usize {
+        self.bytes().len() / 4
+    }
+}
+
+pub struct Workspace {
+    gpu: Gpu,
+    constants: wgpu::Buffer,
+    /// As in [`Sizes`].
+    buffers: [Memory; 4],
+    group: Option<wgpu::BindGroup>,
+    /// For kernels that use none of the cache.
+    no_cache: wgpu::BindGroup,
+    submissions: u32,
+}
+
+const TABLE: usize = 0;
+const VALUES: usize = 1;
+const OPERANDS: usize = 2;
+const RESULTS: usize = 3;
+
+fn allocate(gpu: &Gpu, index: usize, bytes: usize) -> Result<Memory, RunError> {
+    match index {
+        RESULTS => gpu.allocate(bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST),
+        _ => gpu.storage(bytes),
+    }
+}
+
+impl Workspace {
+    pub fn new(gpu: &Gpu, constants: &Memory) -> Result<Self, RunError> {
+        let [table, values, operands, results] = [TABLE, VALUES, OPERANDS, RESULTS].map(|index| allocate(gpu, index, 0));
+        let unused = (0..SHARDS).map(|_| gpu.storage(0)).collect::<Result<Vec<_>, _>>()?;
+        Ok(Self {
+            gpu: gpu.clone(),
+            constants: constants.buffer.clone(),
+            buffers: [table?, values?, operands?, results?],
+            group: None,
+            no_cache: gpu.bind(&gpu.0.layouts.cache, &unused.iter().map(|memory| &memory.buffer).collect::<Vec<_>>()),
+            submissions: 0,
+        })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.buffers.iter().map(Memory::bytes).sum()
+    }
+
+    /// Makes each buffer at least this large. One that grows loses its contents.
+    pub fn reserve(&mut self, sizes: Sizes) -> Result<(), RunError> {
+        for (index, bytes) in sizes.padded().into_iter().enumerate() {
+            let held = self.buffers[index].bytes();
+            if held < bytes {
+                // The old one goes first, so that both need not fit at once.
+                (self.group, self.buffers[index]) = (None, allocate(&self.gpu, index, 0)?);
+                let roomy = bytes.max(held + held / 4).min(self.gpu.binding_bytes()).max(bytes);
+                self.buffers[index] = allocate(&self.gpu, index, roomy).or_else(|_| allocate(&self.gpu, index, bytes))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes room for commands, and hands over their table.
+    pub fn prepare(&mut self, commands: &mut Commands) -> Result<(), RunError> {
+        self.gpu.check()?;
+        commands.end_stage();
+        let (table, values, operands) = (4 * commands.table.len(), 4 * commands.values, 16 * commands.operands);
+        self.reserve(Sizes { table, values, operands, results: 0 })?;
+        self.gpu.0.queue.write_buffer(&self.buffers[TABLE].buffer, 0, bytemuck::cast_slice(&commands.table));
+        Ok(())
+    }
+
+    pub fn write_operands(&self, bytes: &[u8]) {
+        self.gpu.0.queue.write_buffer(&self.buffers[OPERANDS].buffer, 0, bytes);
+    }
+
+    /// Starts dispatches, and does not wait for them.
+    pub fn submit(&mut self, dispatches: &[Dispatch]) -> Result<(), RunError> {
+        let encoder = self.encode(dispatches);
+        self.gpu.0.queue.submit([encoder.finish()]);
+        self.gpu.check()
+    }
+
+    /// Runs dispatches in one submission, and fills `results` with what is wanted, in order.
+    pub fn run(&mut self, dispatches: &[Dispatch], wanted: &[Wanted], results: &mut [u8]) -> Result<(), RunError> {
+        self.reserve(Sizes { results: results.len(), ..Sizes::default() })?;
+        let mut encoder = self.encode(dispatches);
+        let ([table, values, operands, target], queue) = (&self.buffers, &self.gpu.0.queue);
+        let mut filled = 0;
+        let mut fetch = |source: &Memory, bytes: Range<usize>| {
+            encoder.copy_buffer_to_buffer(&source.buffer, bytes.start as u64, &target.buffer, filled, bytes.len() as u64);
+            filled += bytes.len() as u64;
+        };
+        for wanted in wanted.iter().filter(|wanted| wanted.words() > 0) {
+            fetch(if matches!(wanted, Wanted::Values(_)) { values } else { operands }, wanted.bytes());
+        }
+        // A submission's number comes back last, which shows up one that a driver gave up on in silence.
+        self.submissions = self.submissions.wrapping_add(1);
+        let (number, place) = (self.submissions.to_ne_bytes(), table.bytes() - 4);
+        queue.write_buffer(&table.buffer, place as u64, &number);
+        fetch(table, place..place + 4);
+        queue.submit([encoder.finish()]);
+
+        let (sender, mapped) = mpsc::channel();
+        target.buffer.map_async(wgpu::MapMode::Read, ..filled, move |outcome| drop(sender.send(outcome)));
+        self.gpu.wait()?;
+        let lose = |error: &dyn std::error::Error| self.gpu.lose(error);
+        mapped.recv().map_err(|error| lose(&error))?.map_err(|error| lose(&error))?;
+        let view = target.buffer.get_mapped_range(..filled).map_err(|error| lose(&error))?;
+        results.copy_from_slice(&view[..results.len()]);
+        let is_complete = view[results.len()..] == number;
+        drop(view);
+        target.buffer.unmap();
+        if is_complete { Ok(()) } else { Err(self.gpu.lose("it did not finish a step")) }
+    }
+
+    fn encode(&mut self, dispatches: &[Dispatch]) -> wgpu::CommandEncoder {
+        let (gpu, [table, values, operands, _]) = (&self.gpu, &self.buffers);
+        let buffers = [&table.buffer, &self.constants, &values.buffer, &operands.buffer];
+        let group = self.group.get_or_insert_with(|| gpu.bind(&gpu.0.layouts.workspace, &buffers));
+        let mut encoder = gpu.0.device.create_command_encoder(&Default::default());
+        let mut pass = encoder.begin_compute_pass(&Default::default());
+        pass.set_bind_group(0, &*group, &[]);
+        for Dispatch { kernel, binding, grid, settings } in dispatches {
+            pass.set_pipeline(&gpu.pipeline(*kernel));
+            pass.set_bind_group(1, binding.as_ref().unwrap_or(&self.no_cache), &[]);
+            let along = |axis: usize| (0..grid[axis]).step_by(GRID_SIDE);
+            for first in along(0).flat_map(|x| along(1).flat_map(move |y| along(2).map(move |z| [x, y, z]))) {
+                let mut settings = *settings;
+                settings[..3].copy_from_slice(&first.map(|place| place as u32));
+                let [x, y, z] = [0, 1, 2].map(|axis| GRID_SIDE.min(grid[axis] - first[axis]) as u32);
+                pass.set_immediates(0, bytemuck::cast_slice(&settings));
+                pass.dispatch_workgroups(x, y, z);
+            }
+        }
+        drop(pass);
+        encoder
+    }
+}
