@@ -56,10 +56,7 @@ fn adapters_match_the_reference_and_no_batch_changes_a_bit() {
 
     for variant in Variant::all() {
         let whole = choices.map(|chosen| alone(variant.start(&program), &program, &inputs, chosen));
-        whole
-            .iter()
-            .zip(&expected)
-            .for_each(|(found, expected)| assert_near(found, expected, 1e-4, variant));
+        whole.iter().zip(&expected).for_each(|(found, expected)| assert_near(found, expected, 1e-4, variant));
 
         let (mut backend, mut found) = (variant.start(&program), choices.map(|_| Vec::new()));
         let start =

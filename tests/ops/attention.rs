@@ -72,9 +72,11 @@ fn values_past_the_range_of_f16_stay_finite() {
 #[test]
 fn heads_as_wide_as_latent_attention_s_match_the_reference() {
     let (key_width, value_width, sharing) = (288, 264, 5);
-    let (layer, width) = (KvLayer { heads: 1, key_width, value_width, rope: None }, 6 * key_width + value_width);
+    let (layer, width) =
+        (KvLayer { heads: 1, key_width, value_width, rope: None }, 6 * key_width + value_width);
     let attention = Attention { scale: 0.2, ..Default::default() };
-    let program = program(width, |builder, input| networks::attention(builder, input, layer, sharing, attention));
+    let program =
+        program(width, |builder, input| networks::attention(builder, input, layer, sharing, attention));
     let inputs = Random(1).numbers(9 * width, 1.0);
     let expected = reference(&program, &inputs, true);
     for variant in Variant::all() {

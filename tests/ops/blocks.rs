@@ -27,7 +27,9 @@ fn move_cells(backend: &mut dyn Backend, from: (BlockId, usize), to: (BlockId, u
 #[test]
 fn a_copied_prefix_continues_with_the_same_bits() {
     let (program, inputs) = (rotating_attention(), Random(1).numbers(100 * WIDTH, 1.0));
-    for (variant, kv) in Variant::all().into_iter().flat_map(|variant| [(variant, KvType::F16), (variant, KvType::Q8_0)]) {
+    for (variant, kv) in
+        Variant::all().into_iter().flat_map(|variant| [(variant, KvType::F16), (variant, KvType::Q8_0)])
+    {
         let mut backend = variant.start_with(&program, kv, 2, false);
         let [mut first, mut fork] = [0, 1].map(|id| Sequence::new(&mut backend, &program, id, &inputs));
         let expected = feed(&mut backend, &mut first, 100);
@@ -35,7 +37,11 @@ fn a_copied_prefix_continues_with_the_same_bits() {
             backend.copy(PAGE, (first.pages[0][page], 0), (fork.pages[0][page], 0), count);
         }
         (fork.cells, fork.inputs) = (85, &inputs[85 * WIDTH..]);
-        assert_eq!(bits(&feed(&mut backend, &mut fork, 15)), bits(&expected[85 * 40..]), "{variant:?} with {kv:?}");
+        assert_eq!(
+            bits(&feed(&mut backend, &mut fork, 15)),
+            bits(&expected[85 * 40..]),
+            "{variant:?} with {kv:?}"
+        );
     }
 }
 
@@ -69,8 +75,7 @@ fn cells_moved_down_and_shifted_equal_those_stored_there() {
 fn the_footprint_is_what_gets_allocated() {
     let Some(variant) = Variant::preferred() else { return };
     let (program, inputs) = (networks::everything(), Random(3).numbers(70 * networks::WIDTH, 1.0));
-    let (footprint, mut backend) =
-        (Footprint::of(&program, KvType::F16), variant.start(&program));
+    let (footprint, mut backend) = (Footprint::of(&program, KvType::F16), variant.start(&program));
     backend.reserve(70, 70, 0).unwrap();
     let mut sequence = Sequence::new(&mut backend, &program, 0, &inputs);
     feed(&mut backend, &mut sequence, 70);
@@ -95,11 +100,21 @@ fn a_trail_holds_the_states_that_shorter_runs_end_in() {
         (0..4).for_each(|block| backend.allocate(BlockKind::State, block).unwrap());
         let mut run = |rows: usize, trail: &[BlockId], to: BlockId| {
             let (state, positions) = (Some(StateMove { from: None, to }), &[0; 5][..rows]);
-            let run = Run { rows: 0..rows, first_cell: 0, pages: &[], state, trail, encoder_cells: 0, adapters: &[] };
+            let run = Run {
+                rows: 0..rows,
+                first_cell: 0,
+                pages: &[],
+                state,
+                trail,
+                encoder_cells: 0,
+                adapters: &[],
+            };
             let runs = [run];
             backend.run(&embedded(&inputs[..rows * 16], positions, &runs, &[]), &mut NoHooks).unwrap();
             let mut state = vec![0; backend.cell_bytes(BlockKind::State)];
-            let read = |&block: &BlockId| backend.read(BlockKind::State, block, 0..1, &mut state).map(|()| state.clone());
+            let read = |&block: &BlockId| {
+                backend.read(BlockKind::State, block, 0..1, &mut state).map(|()| state.clone())
+            };
             trail.iter().chain([&to]).map(read).collect::<Result<Vec<_>, _>>().unwrap()
         };
         assert!(run(5, &[0, 1], 2) == [3, 4, 5].map(|rows| run(rows, &[], 3)).concat(), "{variant:?}");

@@ -9,7 +9,9 @@ use super::support::*;
 fn chunks_threads_and_batch_mates_change_no_bit() {
     let (program, mut random) = (everything(), Random(1));
     let (inputs, other_inputs) = (random.numbers(330 * WIDTH, 1.0), random.numbers(200 * WIDTH, 1.0));
-    for (variant, kv) in Variant::all().into_iter().flat_map(|variant| [(variant, KvType::F16), (variant, KvType::Q8_0)]) {
+    for (variant, kv) in
+        Variant::all().into_iter().flat_map(|variant| [(variant, KvType::F16), (variant, KvType::Q8_0)])
+    {
         let whole = results(variant.start_with(&program, kv, 1, false), &program, &inputs, true);
         assert!(whole.iter().all(|x| x.is_finite()));
 

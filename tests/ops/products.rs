@@ -134,7 +134,10 @@ fn outlier_channels_cost_only_the_rounding_of_their_own_block() {
                 let found = results(variant.start(&program), &program, &inputs, true);
                 let error =
                     root_mean_square(found.iter().zip(&expected).map(|(found, expected)| found - expected));
-                assert!(error <= allowed, "{kind} on {variant:?} beside {outlier}: {error} is above {allowed}");
+                assert!(
+                    error <= allowed,
+                    "{kind} on {variant:?} beside {outlier}: {error} is above {allowed}"
+                );
             }
         }
     }
@@ -149,7 +152,9 @@ fn a_nan_spoils_its_own_row_and_no_other() {
         inputs[2 * 256 + 77] = f32::NAN;
         inputs[4 * 256..5 * 256].fill(0.0);
         for variant in Variant::all() {
-            for (row, found) in results(variant.start(&program), &program, &inputs, true).chunks(20).enumerate() {
+            for (row, found) in
+                results(variant.start(&program), &program, &inputs, true).chunks(20).enumerate()
+            {
                 assert!(
                     found.iter().all(|x| x.is_nan() == (row == 2) && (*x == 0.0) == (row == 4)),
                     "{kind} on {variant:?}"
@@ -187,8 +192,7 @@ fn threads_that_share_a_wide_row_give_the_same_bits() {
     });
     let inputs = random.numbers(8 * width, 1.0);
     for variant in Variant::all() {
-        let whole =
-            results(variant.start_with(&program, KvType::F16, 1, false), &program, &inputs, true);
+        let whole = results(variant.start_with(&program, KvType::F16, 1, false), &program, &inputs, true);
         let mut backend = variant.start_with(&program, KvType::F16, 6, false);
         let mut sequence = Sequence::new(&mut backend, &program, 0, &inputs);
         let pieces = [1, 2, 5].map(|count| feed(&mut backend, &mut sequence, count));

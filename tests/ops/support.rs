@@ -127,9 +127,25 @@ impl<'a> Sequence<'a> {
 }
 
 /// A causal step that brings its own rows.
-pub fn embedded<'a>(inputs: &'a [f32], positions: &'a [u32], runs: &'a [Run], outputs: &'a [usize]) -> Step<'a> {
+pub fn embedded<'a>(
+    inputs: &'a [f32],
+    positions: &'a [u32],
+    runs: &'a [Run],
+    outputs: &'a [usize],
+) -> Step<'a> {
     let (role, input) = (Role::Main, Input::Embeddings(inputs));
-    Step { role, causal: true, input, positions, segments: &[], runs, outputs, logits: 0, top: None, imports: &[] }
+    Step {
+        role,
+        causal: true,
+        input,
+        positions,
+        segments: &[],
+        runs,
+        outputs,
+        logits: 0,
+        top: None,
+        imports: &[],
+    }
 }
 
 /// Feeds each sequence that many rows in one step, and returns each one's results.

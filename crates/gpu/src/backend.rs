@@ -59,7 +59,9 @@ impl GpuBackend {
     /// Starts commands that change blocks, for a caller that cannot be told of a failure.
     fn edit(&mut self, mut commands: Commands) {
         let workspace = self.workspace.get_mut();
-        if let Err(error) = workspace.prepare(&mut commands).and_then(|()| workspace.submit(&commands.dispatches)) {
+        if let Err(error) =
+            workspace.prepare(&mut commands).and_then(|()| workspace.submit(&commands.dispatches))
+        {
             self.spoilt.get_or_insert(format!("its cache could not be changed: {error}"));
         }
     }
@@ -109,7 +111,12 @@ impl Backend for GpuBackend {
             if hooks.abort() {
                 return Err(RunError::Aborted);
             }
-            let rows = fetch(workspace, &self.commands.dispatches[done..end], &[Wanted::Values(rows)], &mut self.results)?;
+            let rows = fetch(
+                workspace,
+                &self.commands.dispatches[done..end],
+                &[Wanted::Values(rows)],
+                &mut self.results,
+            )?;
             hooks.observe(node, bytemuck::cast_slice(rows));
             done = end;
         }
@@ -147,7 +154,13 @@ impl Backend for GpuBackend {
         self.cache.parts.cell_bytes(kind)
     }
 
-    fn read(&self, kind: BlockKind, id: BlockId, cells: Range<usize>, bytes: &mut [u8]) -> Result<(), RunError> {
+    fn read(
+        &self,
+        kind: BlockKind,
+        id: BlockId,
+        cells: Range<usize>,
+        bytes: &mut [u8],
+    ) -> Result<(), RunError> {
         assert_eq!(bytes.len(), cells.len() * self.cell_bytes(kind), "bytes for these cells");
         self.check()?;
         let (mut commands, mut workspace) = (Commands::default(), self.workspace.borrow_mut());
@@ -156,7 +169,13 @@ impl Backend for GpuBackend {
         workspace.run(&commands.dispatches, &[Wanted::Operands(0..commands.operands)], bytes)
     }
 
-    fn write(&mut self, kind: BlockKind, id: BlockId, cells: Range<usize>, bytes: &[u8]) -> Result<(), RunError> {
+    fn write(
+        &mut self,
+        kind: BlockKind,
+        id: BlockId,
+        cells: Range<usize>,
+        bytes: &[u8],
+    ) -> Result<(), RunError> {
         assert_eq!(bytes.len(), cells.len() * self.cell_bytes(kind), "bytes for these cells");
         self.check()?;
         let (mut commands, workspace) = (Commands::default(), self.workspace.get_mut());
@@ -175,17 +194,31 @@ impl Backend for GpuBackend {
 
     fn shift_keys(&mut self, group: usize, page: BlockId, cells: Range<usize>, shift: i32) {
         let (mut commands, program) = (Commands::default(), self.model.program());
-        let (shelf, span) = (self.cache.shelf(BlockKind::Page(group)), Span { kind: Rows::Tokens, rows: 0..cells.len() });
-        let (places, in_bytes) = (shelf.places(&mut commands, page, cells.clone()), u32::from(self.cache.in_bytes));
+        let (shelf, span) =
+            (self.cache.shelf(BlockKind::Page(group)), Span { kind: Rows::Tokens, rows: 0..cells.len() });
+        let (places, in_bytes) =
+            (shelf.places(&mut commands, page, cells.clone()), u32::from(self.cache.in_bytes));
         for (layer, strip) in program.cache.groups[group].layers.iter().zip(&shelf.strips) {
             let Some(rope) = layer.rope.map(|rope| &program.ropes[rope.0]) else { continue };
             let mut angles = vec![0.0; 2 * rope.frequencies.len()];
             rope.angles(shift as f32, 1.0, &mut angles);
-            let (angles, width) = (commands.numbers(&angles.repeat(cells.len())), layer.heads * layer.key_width);
+            let (angles, width) =
+                (commands.numbers(&angles.repeat(cells.len())), layer.heads * layer.key_width);
             let turned = (cells.len() * width) as u32;
-            let cells = |action: Action, rows| Cells { action: action as u32, rows, in_bytes, places, ..Cells::default() };
+            let cells = |action: Action, rows| Cells {
+                action: action as u32,
+                rows,
+                in_bytes,
+                places,
+                ..Cells::default()
+            };
             strip.transfer(&mut commands, &span, 0, cells(Action::Decode, 0));
-            commands.row_op(&span, width, layer.heads, Rotate { output: turned, input: 0, angles, ..rotation(rope, width) });
+            commands.row_op(
+                &span,
+                width,
+                layer.heads,
+                Rotate { output: turned, input: 0, angles, ..rotation(rope, width) },
+            );
             strip.transfer(&mut commands, &span, 0, cells(Action::Encode, turned));
             commands.values = commands.values.max(2 * turned as usize);
         }

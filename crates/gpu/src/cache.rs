@@ -30,7 +30,13 @@ impl Part {
                 KvType::F16 => width.div_ceil(8),
                 KvType::Q8_0 => width.div_ceil(16) + width.div_ceil(128),
             };
-            Side { start: 0, units: units as u32, unit_stride: 1, cell_stride: units as u32, width: width as u32 }
+            Side {
+                start: 0,
+                units: units as u32,
+                unit_stride: 1,
+                cell_stride: units as u32,
+                width: width as u32,
+            }
         });
         let sides = vec![
             Side { unit_stride: PAGE_CELLS as u32, cell_stride: 1, ..keys },
@@ -40,7 +46,11 @@ impl Part {
     }
 
     fn of_state(len: usize) -> Self {
-        Self { heads: 1, sides: vec![Side { units: len.div_ceil(4) as u32, unit_stride: 1, ..Side::default() }], cells: 1 }
+        Self {
+            heads: 1,
+            sides: vec![Side { units: len.div_ceil(4) as u32, unit_stride: 1, ..Side::default() }],
+            cells: 1,
+        }
     }
 
     fn cell_bytes(&self) -> usize {
@@ -113,9 +123,12 @@ impl Strip {
         if capacity > SHARDS * per_shard {
             return Err(RunError::OutOfMemory(capacity * self.slot_bytes()));
         }
-        let bytes = |shard: usize| capacity.saturating_sub(shard * per_shard).min(per_shard) * self.slot_bytes();
-        let fits = |shard: usize| self.shards.get(shard).is_some_and(|old| old.bytes() == bytes(shard).max(16));
-        let changed = (0..SHARDS).filter(|&shard| !fits(shard)).map(|shard| Ok((shard, gpu.storage(bytes(shard))?)));
+        let bytes =
+            |shard: usize| capacity.saturating_sub(shard * per_shard).min(per_shard) * self.slot_bytes();
+        let fits =
+            |shard: usize| self.shards.get(shard).is_some_and(|old| old.bytes() == bytes(shard).max(16));
+        let changed =
+            (0..SHARDS).filter(|&shard| !fits(shard)).map(|shard| Ok((shard, gpu.storage(bytes(shard))?)));
         let changed = changed.collect::<Result<Vec<_>, RunError>>()?;
         let mut encoder = gpu.0.device.create_command_encoder(&Default::default());
         for (shard, new) in changed {
@@ -123,11 +136,18 @@ impl Strip {
                 self.shards.push(new);
                 continue;
             };
-            encoder.copy_buffer_to_buffer(&old.buffer, 0, &new.buffer, 0, old.bytes().min(new.bytes()) as u64);
+            encoder.copy_buffer_to_buffer(
+                &old.buffer,
+                0,
+                &new.buffer,
+                0,
+                old.bytes().min(new.bytes()) as u64,
+            );
             *old = new;
         }
         let buffers: Vec<_> = self.shards.iter().map(|shard| &shard.buffer).collect();
-        self.bound = Some(Bound { group: gpu.bind(&gpu.0.layouts.cache, &buffers), sharded: capacity > per_shard });
+        self.bound =
+            Some(Bound { group: gpu.bind(&gpu.0.layouts.cache, &buffers), sharded: capacity > per_shard });
         self.capacity = capacity;
         gpu.0.queue.submit([encoder.finish()]);
         // Waiting frees the old buffer before the next strip grows. A lost device fails the next step.
@@ -191,7 +211,13 @@ impl Shelf {
     }
 
     /// Copies `count` cells of a block to the start of the operands, or from there.
-    pub fn stage(&self, commands: &mut Commands, action: Action, (id, first): (BlockId, usize), count: usize) {
+    pub fn stage(
+        &self,
+        commands: &mut Commands,
+        action: Action,
+        (id, first): (BlockId, usize),
+        count: usize,
+    ) {
         let places = self.places(commands, id, first..first + count);
         let (span, mut at) = (Span { kind: chaski_program::Rows::Tokens, rows: 0..count }, 0);
         for strip in &self.strips {
@@ -246,7 +272,8 @@ impl Cache {
     }
 
     pub fn allocated_bytes(&self) -> usize {
-        let bytes = |shelf: &Shelf| shelf.allocated * shelf.strips.iter().map(Strip::slot_bytes).sum::<usize>();
+        let bytes =
+            |shelf: &Shelf| shelf.allocated * shelf.strips.iter().map(Strip::slot_bytes).sum::<usize>();
         self.shelves.iter().map(bytes).sum()
     }
 }

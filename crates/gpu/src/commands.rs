@@ -82,7 +82,13 @@ impl Commands {
         (address as u32, bytemuck::cast_slice_mut(&mut self.table[address..]))
     }
 
-    pub fn dispatch<R: Record>(&mut self, kernel: Kernel, binding: Option<&wgpu::BindGroup>, grid: [usize; 3], given: R) {
+    pub fn dispatch<R: Record>(
+        &mut self,
+        kernel: Kernel,
+        binding: Option<&wgpu::BindGroup>,
+        grid: [usize; 3],
+        given: R,
+    ) {
         self.end_stage();
         let mut settings = [0; SETTING_WORDS];
         settings[3..][..R::WORDS].copy_from_slice(bytemuck::cast_slice(&[given]));
@@ -96,7 +102,14 @@ impl Commands {
     }
 
     /// Like [`Self::row_op`], for one that may need part of the cache.
-    pub fn cache_op<R: RowOp>(&mut self, cache: Option<&Bound>, span: &Span, width: usize, divisions: usize, op: R) {
+    pub fn cache_op<R: RowOp>(
+        &mut self,
+        cache: Option<&Bound>,
+        span: &Span,
+        width: usize,
+        divisions: usize,
+        op: R,
+    ) {
         let clashes = |pending: &Pending| {
             pending.span != *span || pending.cache.as_ref().zip(cache).is_some_and(|(old, new)| old != new)
         };
@@ -116,7 +129,8 @@ impl Commands {
         let Some(Pending { span, cache, ops, divisions, widest }) = self.pending.take() else { return };
         // A few rows are cut finely to fill the device. Many fill it anyway.
         let narrowest = if span.rows.len() < 64 { THREADS } else { 16 * THREADS };
-        let parts = (1..=widest / narrowest).rev().find(|parts| divisions.is_multiple_of(*parts)).unwrap_or(1);
+        let parts =
+            (1..=widest / narrowest).rev().find(|parts| divisions.is_multiple_of(*parts)).unwrap_or(1);
         let stage = Stage {
             count: ops.len() as u32,
             ops: self.list(ops),

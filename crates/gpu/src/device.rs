@@ -144,7 +144,10 @@ fn matrix_units(adapter: &wgpu::Adapter) -> Option<usize> {
     });
     // The kernel needs four subgroups in a workgroup.
     let fits = 4 * adapter.get_info().subgroup_max_size as usize <= THREADS;
-    shapes.map(|shape| shape.m_size as usize).max().filter(|_| fits && adapter.features().contains(MATRIX_FEATURES))
+    shapes
+        .map(|shape| shape.m_size as usize)
+        .max()
+        .filter(|_| fits && adapter.features().contains(MATRIX_FEATURES))
 }
 
 impl Gpu {
@@ -190,7 +193,9 @@ impl Gpu {
             queue,
             paths,
             info,
-            binding_bytes: largest.min(options.binding_limit.unwrap_or(LARGEST_BINDING)).min(LARGEST_BINDING) / 16 * 16,
+            binding_bytes: largest.min(options.binding_limit.unwrap_or(LARGEST_BINDING)).min(LARGEST_BINDING)
+                / 16
+                * 16,
             memory_limit: options.memory_limit.unwrap_or(usize::MAX),
             allocated: Arc::default(),
             fault,
@@ -240,7 +245,9 @@ impl Gpu {
     pub(crate) fn storage(&self, bytes: usize) -> Result<Memory, RunError> {
         if bytes > self.binding_bytes() {
             let (name, most) = (&self.0.info.name, self.binding_bytes());
-            let cause = format!("{bytes} bytes are needed in one buffer, and {name} allows {most}: use a smaller batch");
+            let cause = format!(
+                "{bytes} bytes are needed in one buffer, and {name} allows {most}: use a smaller batch"
+            );
             return Err(RunError::InvalidStep(cause));
         }
         self.allocate(bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)
@@ -249,9 +256,13 @@ impl Gpu {
     pub(crate) fn allocate(&self, bytes: usize, usage: BufferUsages) -> Result<Memory, RunError> {
         let (Opened { device, allocated, .. }, size) = (&*self.0, bytes.max(1).next_multiple_of(16));
         let within = |held: usize| Some(held + size).filter(|&total| total <= self.0.memory_limit);
-        allocated.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within).map_err(|_| RunError::OutOfMemory(size))?;
-        let scopes = [wgpu::ErrorFilter::OutOfMemory, wgpu::ErrorFilter::Validation].map(|filter| device.push_error_scope(filter));
-        let descriptor = wgpu::BufferDescriptor { label: None, size: size as u64, usage, mapped_at_creation: false };
+        allocated
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, within)
+            .map_err(|_| RunError::OutOfMemory(size))?;
+        let scopes = [wgpu::ErrorFilter::OutOfMemory, wgpu::ErrorFilter::Validation]
+            .map(|filter| device.push_error_scope(filter));
+        let descriptor =
+            wgpu::BufferDescriptor { label: None, size: size as u64, usage, mapped_at_creation: false };
         let memory = Memory { buffer: device.create_buffer(&descriptor), allocated: Arc::clone(allocated) };
         let refusals = scopes.into_iter().rev().filter_map(|scope| at_once(scope.pop())).count();
         if refusals == 0 { Ok(memory) } else { Err(RunError::OutOfMemory(size)) }
@@ -259,8 +270,9 @@ impl Gpu {
 
     pub(crate) fn bind(&self, layout: &wgpu::BindGroupLayout, buffers: &[&wgpu::Buffer]) -> wgpu::BindGroup {
         let numbered = (0..).zip(buffers);
-        let entries: Vec<_> =
-            numbered.map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() }).collect();
+        let entries: Vec<_> = numbered
+            .map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() })
+            .collect();
         self.0.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
     }
 
@@ -269,7 +281,8 @@ impl Gpu {
         let timeout = (self.0.info.kind != AdapterKind::Software).then_some(PATIENCE);
         // wgpu's own `poll` panics if the device is lost meanwhile.
         let core = self.0.device.as_core().expect("a native device");
-        core.poll(wgpu::wgt::PollType::Wait { submission_index: None, timeout }).map_err(|error| self.lose(error))?;
+        core.poll(wgpu::wgt::PollType::Wait { submission_index: None, timeout })
+            .map_err(|error| self.lose(error))?;
         self.check()
     }
 
@@ -290,9 +303,15 @@ impl Gpu {
     fn compile(&self, kernel: Kernel) -> wgpu::ComputePipeline {
         let (Opened { device, layouts, paths, .. }, label) = (&*self.0, format!("{kernel:?}"));
         let (label, source) = (Some(&*label), wgpu::ShaderSource::Wgsl(kernel.source(*paths).into()));
-        let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, int_div_checks: false, ..Default::default() };
+        let checks = wgpu::ShaderRuntimeChecks {
+            force_loop_bounding: false,
+            int_div_checks: false,
+            ..Default::default()
+        };
         // SAFETY: every loop counts up to a bound, and no divisor is zero. Indexes are still checked.
-        let module = unsafe { device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks) };
+        let module = unsafe {
+            device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks)
+        };
         let second = if kernel.reads_weights() { &layouts.weights } else { &layouts.cache };
         let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
             label,
@@ -304,7 +323,10 @@ impl Gpu {
             layout: Some(&layout),
             module: &module,
             entry_point: None,
-            compilation_options: wgpu::PipelineCompilationOptions { constants: &[], zero_initialize_workgroup_memory: false },
+            compilation_options: wgpu::PipelineCompilationOptions {
+                constants: &[],
+                zero_initialize_workgroup_memory: false,
+            },
             cache: None,
         })
     }

@@ -25,7 +25,11 @@ pub struct Footprint {
 impl Footprint {
     /// Reads no weights.
     pub fn of(program: &Program, kv: KvType) -> Self {
-        Self { weights: Layout::new(program, usize::MAX).bytes(), parts: Parts::of(program, kv), program: program.clone() }
+        Self {
+            weights: Layout::new(program, usize::MAX).bytes(),
+            parts: Parts::of(program, kv),
+            program: program.clone(),
+        }
     }
 
     /// One cell of a block.
@@ -44,17 +48,22 @@ pub(crate) fn sizes(program: &Program, counts: [usize; 3]) -> Sizes {
     let (count, mut most) = (|rows: Rows| counts[rows as usize], Sizes::default());
     for pass in &program.passes {
         let floats = |node: &Node| count(node.shape.rows) * node.shape.width;
-        let needs: Vec<_> = pass.nodes.iter().map(|node| node_needs(program, pass, node, count(node.shape.rows))).collect();
-        let [scratch, operands] = [0, 1].map(|which| needs.iter().map(|needs| needs[which]).max().unwrap_or(0));
+        let needs: Vec<_> =
+            pass.nodes.iter().map(|node| node_needs(program, pass, node, count(node.shape.rows))).collect();
+        let [scratch, operands] =
+            [0, 1].map(|which| needs.iter().map(|needs| needs[which]).max().unwrap_or(0));
         let top = |logits| Top { count: Top::MAX, among: pass.shape(logits).width };
         let choosing = pass.logits.map_or(0, |logits| count(Rows::Logits) * top_units(top(logits)));
-        let uploads = pass.nodes.iter().filter(|node| matches!(node.op, Op::Embed { .. } | Op::Import { .. }));
+        let uploads =
+            pass.nodes.iter().filter(|node| matches!(node.op, Op::Embed { .. } | Op::Import { .. }));
         let lists = pass.nodes.len() * NODE_WORDS + count(Rows::Tokens) * ROW_WORDS;
         most = Sizes {
             table: most.table.max(4 * (uploads.map(floats).sum::<usize>() + lists)),
             values: most.values.max(4 * (Plan::new(pass).numbers(count) + scratch)),
             operands: most.operands.max(16 * operands.max(choosing)),
-            results: most.results.max(4 * pass.results().map(|value| floats(&pass.nodes[value.0])).sum::<usize>()),
+            results: most
+                .results
+                .max(4 * pass.results().map(|value| floats(&pass.nodes[value.0])).sum::<usize>()),
         };
     }
     most

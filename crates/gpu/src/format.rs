@@ -93,7 +93,8 @@ impl Format {
             Planes(bits) => Sections { quads: bits / 4, main: bits & 2, extra: 32 * (bits & 1), ..rest },
             Trits => Sections { main: 1, extra: 20, ..rest },
             Indexes(bits, signs) => {
-                let entries = 32 / kind.coding().and_then(|coding| coding.codebook).map_or(8, |book| book.weights);
+                let entries =
+                    32 / kind.coding().and_then(|coding| coding.codebook).map_or(8, |book| book.weights);
                 Sections { main: entries / 4, extra: entries * (bits - 8), signs, ..rest }
             }
         };
@@ -118,9 +119,11 @@ impl Format {
     }
 
     pub fn starts(&self, columns: usize) -> Starts {
-        let (Sections { quads, main, extra, signs, scale, min, block }, steps) = (self.sections, self.steps(columns));
+        let (Sections { quads, main, extra, signs, scale, min, block }, steps) =
+            (self.sections, self.steps(columns));
         let groups = self.step_groups() * (scale + min);
-        let [quads, main, extra, signs, groups] = [128 * quads, 32 * main, extra, signs, groups].map(|bits| steps * bits);
+        let [quads, main, extra, signs, groups] =
+            [128 * quads, 32 * main, extra, signs, groups].map(|bits| steps * bits);
         let mut end = 0;
         [quads, main, extra, signs, groups, steps / self.block_steps() * block].map(|bits| {
             end += bits.div_ceil(32);
@@ -190,10 +193,12 @@ impl Format {
                 }
             }
             (Codes::Indexes(bits, _), Some(book)) => {
-                let (entries, is_flagged) = (32 / book.weights, |column: usize| bytes[column] & book.flag() != 0);
+                let (entries, is_flagged) =
+                    (32 / book.weights, |column: usize| bytes[column] & book.flag() != 0);
                 for entry in 0..entries {
                     let flag = self.sections.signs == 0 && is_flagged(entry * book.weights);
-                    let index = u32::from(block.entries[step * entries + entry]) | u32::from(flag) << (bits - 1);
+                    let index =
+                        u32::from(block.entries[step * entries + entry]) | u32::from(flag) << (bits - 1);
                     packed.main[entry / 4] |= (index & 255) << (entry % 4 * 8);
                     packed.extra |= index >> 8 << (entry * (bits - 8));
                 }
@@ -204,7 +209,8 @@ impl Format {
                 for byte in 0..4 {
                     let fraction = |words: std::ops::Range<u32>, whole: u32| {
                         let scale = 3u32.pow(words.len() as u32);
-                        let number = words.fold(0, |number, word| 3 * number + u32::from(bytes[4 * word as usize + byte]));
+                        let number = words
+                            .fold(0, |number, word| 3 * number + u32::from(bytes[4 * word as usize + byte]));
                         (number * whole).div_ceil(scale)
                     };
                     packed.main[0] |= fraction(0..5, 256) << (8 * byte);
@@ -217,14 +223,18 @@ impl Format {
 
     /// For each index that it can store, the entry's levels as bytes. Most types have none.
     pub fn codebook(&self) -> Vec<u32> {
-        let Some(coding @ Coding { codebook: Some(book), .. }) = self.kind.coding() else { return Vec::new() };
+        let Some(coding @ Coding { codebook: Some(book), .. }) = self.kind.coding() else {
+            return Vec::new();
+        };
         let Codebook { weights, entries } = **book;
         let flags = [0, book.flag()].into_iter().take(if self.sections.signs == 0 { 2 } else { 1 });
         let level = |entry: u16, flag: u8, weight: usize| {
             let magnitude = (entry >> (weight * 16 / weights)) as u8 & (book.flag() - 1);
             coding.level(magnitude | flag)
         };
-        let words = |flag, entry| (0..weights / 4).map(move |word| from_fn(|byte| level(entry, flag, 4 * word + byte)));
+        let words = |flag, entry| {
+            (0..weights / 4).map(move |word| from_fn(|byte| level(entry, flag, 4 * word + byte)))
+        };
         let all = flags.flat_map(|flag| entries.iter().flat_map(move |&entry| words(flag, entry)));
         all.map(bytemuck::cast::<[i8; 4], u32>).collect()
     }

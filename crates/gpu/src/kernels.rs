@@ -84,7 +84,11 @@ impl Source {
     }
 
     fn pages(&mut self, sharded: bool) -> &mut Self {
-        self.cache(sharded).count("PAGE_CELLS", PAGE_CELLS).reads::<Side>().reads::<Viewer>().code(shaders!("pages"))
+        self.cache(sharded)
+            .count("PAGE_CELLS", PAGE_CELLS)
+            .reads::<Side>()
+            .reads::<Viewer>()
+            .code(shaders!("pages"))
     }
 
     fn states(&mut self, sharded: bool) -> &mut Self {
@@ -117,7 +121,8 @@ impl Kernel {
     pub fn source(self, paths: Paths) -> String {
         let source = &mut Source(String::new());
         let sums_in_teams = matches!(self, Self::Stage { .. } | Self::DeltaRule { .. } | Self::LowRank);
-        let on_matrices = paths.matrices.is_some() && matches!(self, Self::ManyTokens { .. } | Self::Rate(Rate::Matrices));
+        let on_matrices =
+            paths.matrices.is_some() && matches!(self, Self::ManyTokens { .. } | Self::Rate(Rate::Matrices));
         match self {
             Self::Stage { sharded } => {
                 source.given::<Stage>().pages(sharded).count("MOST_EXPERTS", MOST_EXPERTS);
@@ -130,7 +135,9 @@ impl Kernel {
             Self::ManyTokens { kind } if on_matrices => {
                 source.matrices(paths).product(kind, paths).code(shaders!("matrix_units"))
             }
-            Self::Rate(Rate::Matrices) => source.matrices(paths).given::<Measuring>().code(shaders!("matrix_rate")),
+            Self::Rate(Rate::Matrices) => {
+                source.matrices(paths).given::<Measuring>().code(shaders!("matrix_rate"))
+            }
             Self::ManyTokens { kind } => source.product(kind, paths).code(shaders!("many_tokens")),
             Self::Attention { sharded, in_bytes, queries } => {
                 source.given::<Attending>().pages(sharded).reads::<Work>();
@@ -149,11 +156,17 @@ impl Kernel {
                 source.code(shaders!("weights", "low_rank"))
             }
             Self::Top => source.given::<Choosing>().count("CANDIDATES", CANDIDATES).code(shaders!("top")),
-            Self::Rate(rate) => {
-                source.given::<Measuring>().with(Rate::declare).count("MEASURES", rate as usize).code(shaders!("rates"))
-            }
+            Self::Rate(rate) => source
+                .given::<Measuring>()
+                .with(Rate::declare)
+                .count("MEASURES", rate as usize)
+                .code(shaders!("rates")),
         };
-        let lanes = if on_matrices || sums_in_teams && paths.subgroups { shaders!("lanes_subgroup") } else { shaders!("lanes_plain") };
+        let lanes = if on_matrices || sums_in_teams && paths.subgroups {
+            shaders!("lanes_subgroup")
+        } else {
+            shaders!("lanes_plain")
+        };
         source.count("THREADS", THREADS).count("NONE", NONE as usize).code(lanes).code(shaders!("common"));
         std::mem::take(&mut source.0)
     }
@@ -161,7 +174,7 @@ impl Kernel {
 
 #[cfg(test)]
 mod tests {
-    use wgpu::naga::{back::msl, front::wgsl, valid};
+    use naga::{back::msl, front::wgsl, valid};
 
     use super::*;
 
@@ -186,21 +199,26 @@ mod tests {
     fn every_kernel_translates_to_metal_and_fits_its_workgroup_memory() {
         let paths = Paths { subgroups: true, packed_dots: false, matrices: None };
         let tiled = [WeightType::Q4_K, WeightType::F16].map(|kind| (Kernel::ManyTokens { kind }, paths));
-        let with_matrices = every_kernel().into_iter().map(|kernel| (kernel, Paths { matrices: Some(8), ..paths }));
+        let with_matrices =
+            every_kernel().into_iter().map(|kernel| (kernel, Paths { matrices: Some(8), ..paths }));
         let mut faults = String::new();
         for (kernel, paths) in with_matrices.chain(tiled) {
             let source = kernel.source(paths);
             let translate = || {
                 let module = wgsl::parse_str(&source).map_err(|error| error.emit_to_string(&source))?;
-                let mut validator = valid::Validator::new(valid::ValidationFlags::all(), msl::supported_capabilities());
+                let mut validator =
+                    valid::Validator::new(valid::ValidationFlags::all(), msl::supported_capabilities());
                 let info = validator.validate(&module).map_err(|error| error.emit_to_string(&source))?;
                 let options = msl::Options { lang_version: (2, 4), ..Default::default() };
-                let (_, found) = msl::write_string(&module, &info, &options, &Default::default()).map_err(|error| error.to_string())?;
+                let (_, found) = msl::write_string(&module, &info, &options, &Default::default())
+                    .map_err(|error| error.to_string())?;
                 found.entry_point_names[0].clone().map_err(|error| error.to_string())?;
                 let used = module.global_variables.iter().filter(|(handle, global)| {
-                    global.space == wgpu::naga::AddressSpace::WorkGroup && !info.get_entry_point(0)[*handle].is_empty()
+                    global.space == naga::AddressSpace::WorkGroup
+                        && !info.get_entry_point(0)[*handle].is_empty()
                 });
-                let bytes: u32 = used.map(|(_, global)| module.types[global.ty].inner.size(module.to_ctx())).sum();
+                let bytes: u32 =
+                    used.map(|(_, global)| module.types[global.ty].inner.size(module.to_ctx())).sum();
                 if bytes <= 32 << 10 { Ok(()) } else { Err(format!("it takes {bytes} bytes")) }
             };
             if let Err(fault) = translate() {

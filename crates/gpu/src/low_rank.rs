@@ -23,18 +23,24 @@ pub struct Resident {
 }
 
 fn factors(low_rank: &LowRank) -> [&[u8]; 2] {
-    [&low_rank.down, &low_rank.up].map(|factor: &Factor| bytemuck::cast_slice(factor.blocks(0..low_rank.bands())))
+    [&low_rank.down, &low_rank.up]
+        .map(|factor: &Factor| bytemuck::cast_slice(factor.blocks(0..low_rank.bands())))
 }
 
 impl Resident {
     pub fn upload(gpu: &Gpu, program: &Program, adapter: &Adapter) -> Result<Self, RunError> {
-        let (mut bins, mut nodes, mut contents) = (Bins::new(gpu.binding_bytes()), HashMap::new(), Vec::new());
+        let (mut bins, mut nodes, mut contents) =
+            (Bins::new(gpu.binding_bytes()), HashMap::new(), Vec::new());
         for (index, pass) in program.passes.iter().enumerate() {
             for (node, value) in pass.nodes.iter().zip((0..).map(Value)) {
                 let matrices = 0..node.op.projections().len();
-                let changes: Vec<_> = matrices.map(|matrix| adapter.low_rank(pass.role, value, matrix)).collect();
-                let Some(most_rank) = changes.iter().flatten().map(|change| change.rank()).max() else { continue };
-                let bytes: usize = changes.iter().flatten().flat_map(|change| factors(change)).map(<[u8]>::len).sum();
+                let changes: Vec<_> =
+                    matrices.map(|matrix| adapter.low_rank(pass.role, value, matrix)).collect();
+                let Some(most_rank) = changes.iter().flatten().map(|change| change.rank()).max() else {
+                    continue;
+                };
+                let bytes: usize =
+                    changes.iter().flatten().flat_map(|change| factors(change)).map(<[u8]>::len).sum();
                 let (buffer, address) = bins.place(changes.len() * Term::WORDS + bytes / 4);
                 let terms = Terms { buffer, address, most_rank };
                 nodes.insert((index, value), terms);
@@ -51,7 +57,8 @@ impl Resident {
                     (address + (bytes.len() - factor.len()) / 4) as u32
                 });
                 let term = Term { down, up, rank: change.rank() as u32, multiplier: change.multiplier };
-                bytes[index * size_of::<Term>()..][..size_of::<Term>()].copy_from_slice(bytemuck::bytes_of(&term));
+                bytes[index * size_of::<Term>()..][..size_of::<Term>()]
+                    .copy_from_slice(bytemuck::bytes_of(&term));
             }
             gpu.0.queue.write_buffer(&buffers[buffer].memory.buffer, 4 * address as u64, &bytes);
         }

@@ -130,14 +130,22 @@ fn vectors(op: &Op) -> Vec<&Vector> {
         Op::Norm { norm, .. } => vec![norm.weight.as_ref(), norm.bias.as_ref()],
         Op::Scale { factors, .. } => vec![Some(factors)],
         Op::Convolve { convolution, .. } => vec![Some(&convolution.taps)],
-        Op::Experts { experts, .. } => vec![Some(&experts.routing.factors), experts.routing.choice_bias.as_ref()],
+        Op::Experts { experts, .. } => {
+            vec![Some(&experts.routing.factors), experts.routing.choice_bias.as_ref()]
+        }
         Op::Attention { attention, .. } => {
-            let terms = attention.bias.as_ref().map(|(ScoreBias::Slopes(terms) | ScoreBias::Table { terms, .. })| terms);
+            let terms = attention
+                .bias
+                .as_ref()
+                .map(|(ScoreBias::Slopes(terms) | ScoreBias::Table { terms, .. })| terms);
             vec![attention.sinks.as_ref(), terms]
         }
         _ => Vec::new(),
     };
-    own.into_iter().chain(op.projections().into_iter().map(|projection| projection.bias.as_ref())).flatten().collect()
+    own.into_iter()
+        .chain(op.projections().into_iter().map(|projection| projection.bias.as_ref()))
+        .flatten()
+        .collect()
 }
 
 impl Layout {
@@ -151,7 +159,8 @@ impl Layout {
             pieces: Vec::new(),
         };
         let passes = program.passes.iter();
-        layout.pieces = passes.map(|pass| pass.nodes.iter().map(|node| layout.add(program, node)).collect()).collect();
+        layout.pieces =
+            passes.map(|pass| pass.nodes.iter().map(|node| layout.add(program, node)).collect()).collect();
         // Kernels read four numbers at a time.
         layout.constants.resize(layout.constants.len().next_multiple_of(4) + 4, 0);
         layout
@@ -163,7 +172,9 @@ impl Layout {
             (self.constants.len() - words.len()) as u32
         };
         for vector in vectors(&node.op) {
-            self.vectors.entry(vector.as_ptr().addr()).or_insert_with(|| append(bytemuck::cast_slice(vector)));
+            self.vectors
+                .entry(vector.as_ptr().addr())
+                .or_insert_with(|| append(bytemuck::cast_slice(vector)));
         }
         let projections = node.op.projections();
         for kind in projections.iter().map(|projection| program.matrices[projection.matrix.0].weight_type()) {
@@ -172,10 +183,16 @@ impl Layout {
         let mut placed = Vec::new();
         for (index, projection) in projections.into_iter().enumerate() {
             let (tensor, bias) = (&program.matrices[projection.matrix.0], self.vector(&projection.bias));
-            let stretches = self.stretches.entry(projection.matrix).or_insert_with(|| cut(tensor, &mut self.bins));
+            let stretches =
+                self.stretches.entry(projection.matrix).or_insert_with(|| cut(tensor, &mut self.bins));
             for Stretch { buffer, offset, rows } in stretches.iter().cloned() {
                 let tag = Tag { kind: tensor.weight_type(), buffer };
-                placed.push(Placed { address: self.constants.len() as u32, projection: index, tag, rows: rows.len() });
+                placed.push(Placed {
+                    address: self.constants.len() as u32,
+                    projection: index,
+                    tag,
+                    rows: rows.len(),
+                });
                 let (first_row, rows, scale) = (rows.start as u32, rows.len() as u32, projection.scale);
                 let piece = Piece { tag: tag.number(), offset: offset as u32, first_row, rows, scale, bias };
                 self.constants.extend_from_slice(bytemuck::cast_slice(&[piece]));
@@ -237,7 +254,15 @@ impl GpuModel {
         let (weights, constants) = (layout.bins.allocate(gpu)?, gpu.storage(4 * layout.constants.len())?);
         gpu.0.queue.write_buffer(&constants.buffer, 0, bytemuck::cast_slice(&layout.constants));
         let plans = program.passes.iter().map(Plan::new).collect();
-        let loaded = Loaded { gpu: gpu.clone(), program, layout, plans, weights, constants, adapters: Mutex::default() };
+        let loaded = Loaded {
+            gpu: gpu.clone(),
+            program,
+            layout,
+            plans,
+            weights,
+            constants,
+            adapters: Mutex::default(),
+        };
         loaded.upload()?;
         Ok(Self(Arc::new(loaded)))
     }
@@ -279,7 +304,8 @@ impl Loaded {
         };
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
         std::thread::scope(|scope| {
-            let helpers: Vec<_> = (1..threads.min(self.layout.bytes() / PACKED_AT_ONCE)).map(|_| scope.spawn(work)).collect();
+            let helpers: Vec<_> =
+                (1..threads.min(self.layout.bytes() / PACKED_AT_ONCE)).map(|_| scope.spawn(work)).collect();
             helpers.into_iter().fold(work(), |outcome: Result<(), RunError>, helper| {
                 outcome.and(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
             })

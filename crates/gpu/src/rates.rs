@@ -42,18 +42,22 @@ impl Gpu {
             let mut commands = Commands::default();
             commands.operands = 2 * result;
             let given = Measuring { rounds: ROUNDS as u32, result: result as u32 };
-            best_rate(&mut workspace, commands, |commands| commands.dispatch(Kernel::Rate(rate), None, [workgroups, 1, 1], given))
+            best_rate(&mut workspace, commands, |commands| {
+                commands.dispatch(Kernel::Rate(rate), None, [workgroups, 1, 1], given)
+            })
         };
         let macs = (workgroups * THREADS * ROUNDS * 32) as f64;
         Ok(Rates {
-            copy_bytes_per_second: dispatches_per_second(Rate::Copy, copying)? * (copying * 32 * THREADS) as f64,
+            copy_bytes_per_second: dispatches_per_second(Rate::Copy, copying)?
+                * (copying * 32 * THREADS) as f64,
             float_macs_per_second: dispatches_per_second(Rate::Floats, workgroups)? * macs,
             int8_macs_per_second: dispatches_per_second(Rate::Bytes, workgroups)? * macs,
             matrix_macs_per_second: match self.0.paths.matrices {
                 // A workgroup makes 64 products of matrices in each round.
-                Some(size) => {
-                    Some(dispatches_per_second(Rate::Matrices, workgroups)? * (workgroups * ROUNDS * 64 * size.pow(3)) as f64)
-                }
+                Some(size) => Some(
+                    dispatches_per_second(Rate::Matrices, workgroups)?
+                        * (workgroups * ROUNDS * 64 * size.pow(3)) as f64,
+                ),
                 None => None,
             },
         })
@@ -61,7 +65,11 @@ impl Gpu {
 }
 
 /// Doubles the count of dispatches until they take long enough, and gives the best rate of a few tries.
-fn best_rate(workspace: &mut Workspace, mut commands: Commands, add: impl Fn(&mut Commands)) -> Result<f64, RunError> {
+fn best_rate(
+    workspace: &mut Workspace,
+    mut commands: Commands,
+    add: impl Fn(&mut Commands),
+) -> Result<f64, RunError> {
     add(&mut commands);
     workspace.prepare(&mut commands)?;
     // The first run compiles the kernel.

@@ -30,7 +30,8 @@ impl Sizes {
     }
 
     fn padded(self) -> [usize; 4] {
-        [self.table, self.values, self.operands, self.results].map(|bytes| bytes.next_multiple_of(16) + SLACK_BYTES)
+        [self.table, self.values, self.operands, self.results]
+            .map(|bytes| bytes.next_multiple_of(16) + SLACK_BYTES)
     }
 }
 
@@ -80,14 +81,16 @@ fn allocate(gpu: &Gpu, index: usize, bytes: usize) -> Result<Memory, RunError> {
 
 impl Workspace {
     pub fn new(gpu: &Gpu, constants: &Memory) -> Result<Self, RunError> {
-        let [table, values, operands, results] = [TABLE, VALUES, OPERANDS, RESULTS].map(|index| allocate(gpu, index, 0));
+        let [table, values, operands, results] =
+            [TABLE, VALUES, OPERANDS, RESULTS].map(|index| allocate(gpu, index, 0));
         let unused = (0..SHARDS).map(|_| gpu.storage(0)).collect::<Result<Vec<_>, _>>()?;
         Ok(Self {
             gpu: gpu.clone(),
             constants: constants.buffer.clone(),
             buffers: [table?, values?, operands?, results?],
             group: None,
-            no_cache: gpu.bind(&gpu.0.layouts.cache, &unused.iter().map(|memory| &memory.buffer).collect::<Vec<_>>()),
+            no_cache: gpu
+                .bind(&gpu.0.layouts.cache, &unused.iter().map(|memory| &memory.buffer).collect::<Vec<_>>()),
             submissions: 0,
         })
     }
@@ -104,7 +107,8 @@ impl Workspace {
                 // The old one goes first, so that both need not fit at once.
                 (self.group, self.buffers[index]) = (None, allocate(&self.gpu, index, 0)?);
                 let roomy = bytes.max(held + held / 4).min(self.gpu.binding_bytes()).max(bytes);
-                self.buffers[index] = allocate(&self.gpu, index, roomy).or_else(|_| allocate(&self.gpu, index, bytes))?;
+                self.buffers[index] =
+                    allocate(&self.gpu, index, roomy).or_else(|_| allocate(&self.gpu, index, bytes))?;
             }
         }
         Ok(())
@@ -114,7 +118,8 @@ impl Workspace {
     pub fn prepare(&mut self, commands: &mut Commands) -> Result<(), RunError> {
         self.gpu.check()?;
         commands.end_stage();
-        let (table, values, operands) = (4 * commands.table.len(), 4 * commands.values, 16 * commands.operands);
+        let (table, values, operands) =
+            (4 * commands.table.len(), 4 * commands.values, 16 * commands.operands);
         self.reserve(Sizes { table, values, operands, results: 0 })?;
         self.gpu.0.queue.write_buffer(&self.buffers[TABLE].buffer, 0, bytemuck::cast_slice(&commands.table));
         Ok(())
@@ -132,13 +137,24 @@ impl Workspace {
     }
 
     /// Runs dispatches in one submission, and fills `results` with what is wanted, in order.
-    pub fn run(&mut self, dispatches: &[Dispatch], wanted: &[Wanted], results: &mut [u8]) -> Result<(), RunError> {
+    pub fn run(
+        &mut self,
+        dispatches: &[Dispatch],
+        wanted: &[Wanted],
+        results: &mut [u8],
+    ) -> Result<(), RunError> {
         self.reserve(Sizes { results: results.len(), ..Sizes::default() })?;
         let mut encoder = self.encode(dispatches);
         let ([table, values, operands, target], queue) = (&self.buffers, &self.gpu.0.queue);
         let mut filled = 0;
         let mut fetch = |source: &Memory, bytes: Range<usize>| {
-            encoder.copy_buffer_to_buffer(&source.buffer, bytes.start as u64, &target.buffer, filled, bytes.len() as u64);
+            encoder.copy_buffer_to_buffer(
+                &source.buffer,
+                bytes.start as u64,
+                &target.buffer,
+                filled,
+                bytes.len() as u64,
+            );
             filled += bytes.len() as u64;
         };
         for wanted in wanted.iter().filter(|wanted| wanted.words() > 0) {

@@ -22,9 +22,17 @@ impl Variant {
         self.0.rounds_to_bf16()
     }
 
-    pub fn start_with(self, program: &Arc<Program>, kv: KvType, threads: usize, packs_on_use: bool) -> CpuBackend {
-        let (pool, packing) = (Pool::new(threads), if packs_on_use { Packing::OnUse } else { Packing::AtLoad });
-        let model = CpuModel::load(program.clone(), LoadOptions { isa: self.0, lock: false, packing }, &pool).unwrap();
+    pub fn start_with(
+        self,
+        program: &Arc<Program>,
+        kv: KvType,
+        threads: usize,
+        packs_on_use: bool,
+    ) -> CpuBackend {
+        let (pool, packing) =
+            (Pool::new(threads), if packs_on_use { Packing::OnUse } else { Packing::AtLoad });
+        let model = CpuModel::load(program.clone(), LoadOptions { isa: self.0, lock: false, packing }, &pool)
+            .unwrap();
         CpuBackend::new(model, kv, pool)
     }
 

@@ -25,10 +25,16 @@ pub struct Users {
 }
 
 impl Users {
-    pub fn of(model: &Loaded, step: &Step, rows: Rows, commands: &mut Commands) -> Result<Vec<Self>, RunError> {
+    pub fn of(
+        model: &Loaded,
+        step: &Step,
+        rows: Rows,
+        commands: &mut Commands,
+    ) -> Result<Vec<Self>, RunError> {
         let mut all = Vec::new();
         for place in 0..step.runs.iter().map(|run| run.adapters.len()).max().unwrap_or(0) {
-            let chosen: Vec<_> = (0..step.count(rows)).map(|row| step.adapters(rows, row).get(place)).collect();
+            let chosen: Vec<_> =
+                (0..step.count(rows)).map(|row| step.adapters(rows, row).get(place)).collect();
             let first = all.len();
             for adapter in chosen.iter().flatten().map(|scaled| &scaled.adapter) {
                 if all[first..].iter().any(|users: &Self| Arc::ptr_eq(&users.adapter, adapter)) {
@@ -37,7 +43,8 @@ impl Users {
                 let scales = chosen.iter().map(|scaled| {
                     scaled.filter(|scaled| Arc::ptr_eq(&scaled.adapter, adapter)).map(|scaled| scaled.scale)
                 });
-                let listed = (0..).zip(scales.clone()).filter_map(|(row, scale)| Some([row, scale?.to_bits()]));
+                let listed =
+                    (0..).zip(scales.clone()).filter_map(|(row, scale)| Some([row, scale?.to_bits()]));
                 all.push(Self {
                     adapter: Arc::clone(adapter),
                     resident: model.resident(adapter)?,
@@ -56,8 +63,10 @@ impl Recorder<'_> {
     pub(super) fn adapt(&mut self, input: &Input, targets: &[Target], routed: Option<Routed>) {
         let (scratch_end, chosen) = (self.scratch_end, routed.map_or(1, |routed| routed.chosen));
         for users in self.users[input.span.kind as usize].clone() {
-            let terms_of = |target: &Target| users.resident.nodes.get(&(self.pass_index, target.node)).copied();
-            let changed: Vec<_> = targets.iter().filter_map(|target| Some((terms_of(target)?, target))).collect();
+            let terms_of =
+                |target: &Target| users.resident.nodes.get(&(self.pass_index, target.node)).copied();
+            let changed: Vec<_> =
+                targets.iter().filter_map(|target| Some((terms_of(target)?, target))).collect();
             for changed in changed.chunk_by(|(a, _), (b, _)| a.buffer == b.buffer) {
                 let jobs = changed.iter().map(|(terms, target)| Adapted {
                     term: (terms.address + target.projection * Term::WORDS) as u32,
@@ -66,8 +75,9 @@ impl Recorder<'_> {
                     output_stride: target.output_stride as u32,
                     outputs: target.outputs as u32,
                 });
-                let (most_rank, most_outputs) =
-                    changed.iter().fold((0, 0), |most, (terms, target)| (terms.most_rank.max(most.0), target.outputs.max(most.1)));
+                let (most_rank, most_outputs) = changed.iter().fold((0, 0), |most, (terms, target)| {
+                    (terms.most_rank.max(most.0), target.outputs.max(most.1))
+                });
                 let members = users.count * chosen;
                 self.scratch_end = scratch_end;
                 let adapting = Adapting {
@@ -84,7 +94,9 @@ impl Recorder<'_> {
                     raises: 0,
                 };
                 let binding = Some(&users.resident.buffers[changed[0].0.buffer].group);
-                for (raises, across) in (0..).zip([most_rank / Factor::BAND, most_outputs.div_ceil(2 * THREADS)]) {
+                for (raises, across) in
+                    (0..).zip([most_rank / Factor::BAND, most_outputs.div_ceil(2 * THREADS)])
+                {
                     let grid = [across, members, changed.len()];
                     self.commands.dispatch(Kernel::LowRank, binding, grid, Adapting { raises, ..adapting });
                 }
@@ -98,7 +110,12 @@ impl Recorder<'_> {
         for users in &self.users[span.kind as usize] {
             let change = users.adapter.change(self.step.role, value);
             let Some(terms) = change.and_then(|change| change.offset.as_ref()) else { continue };
-            let op = Offset { output, width: width as u32, terms: self.commands.numbers(terms), scales: users.scales };
+            let op = Offset {
+                output,
+                width: width as u32,
+                terms: self.commands.numbers(terms),
+                scales: users.scales,
+            };
             self.commands.row_op(&span, width, width, op);
         }
     }

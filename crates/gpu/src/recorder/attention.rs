@@ -50,11 +50,13 @@ fn segments(cells: &Range<usize>) -> Range<usize> {
 impl Schedule {
     fn new(step: &Step, attention: &Attention, sight: Sight, shelf: &Shelf, commands: &mut Commands) -> Self {
         let tokens: Vec<_> = (0..step.count(sight.rows)).map(|row| step.selected(sight.rows, row)).collect();
-        let seen: Vec<_> = tokens.iter().map(|&token| step.run_of(token).visible(token, attention, step.causal)).collect();
+        let seen: Vec<_> =
+            tokens.iter().map(|&token| step.run_of(token).visible(token, attention, step.causal)).collect();
         // The slots of each run's pages, in whole segments.
         let slots: Vec<_> = (step.runs.iter().map(|run| &run.pages[sight.group]))
             .map(|pages| {
-                let slot = |page| pages.get(page).filter(|&&id| id != NO_BLOCK).map_or(0, |&id| shelf.slot(id));
+                let slot =
+                    |page| pages.get(page).filter(|&&id| id != NO_BLOCK).map_or(0, |&id| shelf.slot(id));
                 commands.list((0..pages.len().next_multiple_of(SEGMENT / PAGE_CELLS)).map(slot))
             })
             .collect();
@@ -67,12 +69,15 @@ impl Schedule {
                 if taken > 0 && taken + segments(cells).len() > sight.room {
                     break;
                 }
-                let [cell, first, end, partials] = [step.run_of(token).cell(token), cells.start, cells.end, taken].map(|n| n as u32);
+                let [cell, first, end, partials] =
+                    [step.run_of(token).cell(token), cells.start, cells.end, taken].map(|n| n as u32);
                 viewers.push(Viewer { cell, first, end, partials });
                 taken += segments(cells).len();
             }
             let (mut works, mut row) = ([Vec::new(), Vec::new()], first_row);
-            for stretch in tokens[first_row..viewers.len()].chunk_by(|&a, &b| a + 1 == b && run_index(a) == run_index(b)) {
+            for stretch in
+                tokens[first_row..viewers.len()].chunk_by(|&a, &b| a + 1 == b && run_index(a) == run_index(b))
+            {
                 let queries = row * sight.sharing..(row + stretch.len()) * sight.sharing;
                 cut(queries, &seen, sight.sharing, slots[run_index(stretch[0])], &mut works);
                 row += stretch.len();
@@ -104,14 +109,18 @@ impl Recorder<'_> {
     pub(super) fn store(&mut self, sides: [Value; 2], slot: KvSlot) {
         let (step, shelf) = (self.step, self.cache.shelf(BlockKind::Page(slot.group)));
         let places = remembered(&mut self.shared.places, slot.group, || {
-            let cells = step.runs.iter().flat_map(|run| run.rows.clone().map(move |row| (run, run.cell(row))));
+            let cells =
+                step.runs.iter().flat_map(|run| run.rows.clone().map(move |row| (run, run.cell(row))));
             self.commands.list(cells.map(|(run, cell)| {
                 [shelf.slot(run.pages[slot.group][cell / PAGE_CELLS]), (cell % PAGE_CELLS) as u32]
             }))
         });
         for (side, value) in sides.into_iter().enumerate() {
             let (action, in_bytes) = (Action::Encode as u32, u32::from(self.cache.in_bytes));
-            let (span, cells) = (self.span(value), Cells { action, rows: self.at(value), in_bytes, places, ..Cells::default() });
+            let (span, cells) = (
+                self.span(value),
+                Cells { action, rows: self.at(value), in_bytes, places, ..Cells::default() },
+            );
             shelf.strips[slot.layer].transfer(self.commands, &span, side, cells);
         }
     }
@@ -129,9 +138,11 @@ impl Recorder<'_> {
             sharing: heads / layer.heads,
             room: PARTIAL_FLOATS.min(self.model.gpu.binding_bytes() / 16) / segment_floats,
         };
-        let Schedule { viewers, rounds } =
-            remembered(&mut self.shared.schedules, sight, || Schedule::new(self.step, attention, sight, shelf, self.commands));
-        let partials = self.scratch(rounds.iter().map(|round| round.segments).max().unwrap_or(0) * segment_floats);
+        let Schedule { viewers, rounds } = remembered(&mut self.shared.schedules, sight, || {
+            Schedule::new(self.step, attention, sight, shelf, self.commands)
+        });
+        let partials =
+            self.scratch(rounds.iter().map(|round| round.segments).max().unwrap_or(0) * segment_floats);
         let (slopes, terms, reach) = match &attention.bias {
             None => (NONE, NONE, 0),
             Some(ScoreBias::Slopes(slopes)) => (self.layout.vector(slopes), NONE, 0),
@@ -156,11 +167,26 @@ impl Recorder<'_> {
             reach,
         };
         let (bound, width, sinks) = (strip.bound(), self.width(value), self.layout.vector(&attention.sinks));
-        let merge = Merge { output: self.at(value), heads: heads as u32, width: layer.value_width as u32, viewers, partials, sinks };
+        let merge = Merge {
+            output: self.at(value),
+            heads: heads as u32,
+            width: layer.value_width as u32,
+            viewers,
+            partials,
+            sinks,
+        };
         for round in rounds.iter() {
-            for (queries, (works, count)) in QUERIES.into_iter().zip(round.works).filter(|(_, works)| works.1 > 0) {
-                let kernel = Kernel::Attention { sharded: bound.sharded, in_bytes: self.cache.in_bytes, queries };
-                self.commands.dispatch(kernel, Some(&bound.group), [count, layer.heads, 1], Attending { works, ..attending });
+            for (queries, (works, count)) in
+                QUERIES.into_iter().zip(round.works).filter(|(_, works)| works.1 > 0)
+            {
+                let kernel =
+                    Kernel::Attention { sharded: bound.sharded, in_bytes: self.cache.in_bytes, queries };
+                self.commands.dispatch(
+                    kernel,
+                    Some(&bound.group),
+                    [count, layer.heads, 1],
+                    Attending { works, ..attending },
+                );
             }
             self.commands.row_op(&Span { kind, rows: round.rows.clone() }, width, width, merge);
         }

@@ -21,7 +21,8 @@ impl Recorder<'_> {
         self.commands.end_stage();
         let (span, width, inner) = (self.span(node), self.width(node), self.pieces(node)[0].rows);
         let (rows, chosen, experts) = (span.rows.len(), mixture.routing.chosen, mixture.experts.len());
-        let [choices, lists, gates, ups, results] = expert_floats(mixture, rows, inner, width).map(|floats| self.scratch(floats));
+        let [choices, lists, gates, ups, results] =
+            expert_floats(mixture, rows, inner, width).map(|floats| self.scratch(floats));
         self.route(scores, &mixture.routing, choices);
 
         let meets = rows > 1 && rows * chosen > experts / 2;
@@ -29,14 +30,38 @@ impl Recorder<'_> {
             let grouping = Grouping { choices, lists, rows: rows as u32, chosen: chosen as u32 };
             self.commands.dispatch(Kernel::Grouping, None, [experts, 1, 1], grouping);
         }
-        let routed = Routed { choices, lists: if meets { lists } else { NONE }, experts, rows, chosen, sharing: chosen };
-        let target = |projection, output, outputs| Target { node, projection, group: 0, output, output_stride: outputs, outputs };
+        let routed = Routed {
+            choices,
+            lists: if meets { lists } else { NONE },
+            experts,
+            rows,
+            chosen,
+            sharing: chosen,
+        };
+        let target = |projection, output, outputs| Target {
+            node,
+            projection,
+            group: 0,
+            output,
+            output_stride: outputs,
+            outputs,
+        };
         let first = Input { span: span.clone(), address: self.at(input), groups: 1, columns: width };
         self.multiply(&first, &[target(0, gates, inner), target(1, ups, inner)], Some(routed));
 
-        let second = Input { span: Span { rows: 0..rows * chosen, ..span }, address: gates, groups: 1, columns: inner };
+        let second = Input {
+            span: Span { rows: 0..rows * chosen, ..span },
+            address: gates,
+            groups: 1,
+            columns: inner,
+        };
         let gate = Activate { output: gates, input: gates, gated: ups, ..activation(mixture.activation) };
-        self.commands.row_op(&second.span, inner, inner, Activate { width: inner as u32, input_width: inner as u32, ..gate });
+        self.commands.row_op(
+            &second.span,
+            inner,
+            inner,
+            Activate { width: inner as u32, input_width: inner as u32, ..gate },
+        );
         self.multiply(&second, &[target(2, results, width)], Some(Routed { sharing: 1, ..routed }));
 
         let mix = Mix { output: self.at(node), width: width as u32, choices, chosen: chosen as u32, results };
@@ -44,8 +69,9 @@ impl Recorder<'_> {
     }
 
     fn route(&mut self, scores: Value, routing: &Routing, choices: u32) {
-        let [groups, kept, summed] =
-            routing.groups.map_or([1; 3], |groups| [groups.count, groups.kept, groups.summed].map(|count| count as u32));
+        let [groups, kept, summed] = routing
+            .groups
+            .map_or([1; 3], |groups| [groups.count, groups.kept, groups.summed].map(|count| count as u32));
         let op = Route {
             choices,
             scores: self.at(scores),

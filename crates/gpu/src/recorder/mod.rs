@@ -13,8 +13,8 @@ use std::ops::Range;
 use chaski_program::{Op, Pass, RopeId, Rows, RunError, Step, Value};
 
 use self::adapters::Users;
-use self::attention::{Schedule, Sight};
 pub use self::attention::PARTIAL_FLOATS;
+use self::attention::{Schedule, Sight};
 pub use self::experts::expert_floats;
 pub use self::rows::rotation;
 pub use self::top::{decode_ranked, top_units};
@@ -58,8 +58,15 @@ pub struct Recorder<'a> {
 }
 
 impl<'a> Recorder<'a> {
-    pub fn new(model: &'a Loaded, cache: &'a Cache, step: &'a Step, pass: &'a Pass, commands: &'a mut Commands) -> Result<Self, RunError> {
-        let pass_index = model.program.passes.iter().position(|other| other.role == pass.role).expect("a checked step");
+    pub fn new(
+        model: &'a Loaded,
+        cache: &'a Cache,
+        step: &'a Step,
+        pass: &'a Pass,
+        commands: &'a mut Commands,
+    ) -> Result<Self, RunError> {
+        let pass_index =
+            model.program.passes.iter().position(|other| other.role == pass.role).expect("a checked step");
         let mut starts = vec![0];
         for shape in model.plans[pass_index].buffers() {
             starts.push(starts[starts.len() - 1] + step.count(shape.rows) * shape.width);
@@ -69,7 +76,19 @@ impl<'a> Recorder<'a> {
         let [tokens, outputs, logits] =
             [Rows::Tokens, Rows::Outputs, Rows::Logits].map(|rows| Users::of(model, step, rows, commands));
         let (layout, users, shared) = (&model.layout, [tokens?, outputs?, logits?], Shared::default());
-        Ok(Self { commands, model, layout, cache, step, pass, pass_index, starts, scratch_end: 0, users, shared })
+        Ok(Self {
+            commands,
+            model,
+            layout,
+            cache,
+            step,
+            pass,
+            pass_index,
+            starts,
+            scratch_end: 0,
+            users,
+            shared,
+        })
     }
 
     /// Records a node, and if it `fuses` perhaps some after it. Gives the first that is left.
@@ -82,7 +101,8 @@ impl<'a> Recorder<'a> {
         match op {
             Op::Linear { input, .. } => {
                 let is_neighbour = |next: &usize| {
-                    fuses && matches!(self.pass.nodes[*next].op, Op::Linear { input: other, .. } if other == *input)
+                    fuses
+                        && matches!(self.pass.nodes[*next].op, Op::Linear { input: other, .. } if other == *input)
                 };
                 let end = index + 1 + (index + 1..self.pass.nodes.len()).take_while(is_neighbour).count();
                 self.linears(*input, 1, index..end);

@@ -66,13 +66,18 @@ impl Recorder<'_> {
         for node in nodes.map(Value) {
             let (mut output, output_stride) = (self.at(node), self.width(node));
             for pieces in self.pieces(node).chunk_by(|a, b| a.projection == b.projection) {
-                let (projection, outputs) = (pieces[0].projection, pieces.iter().map(|piece| piece.rows).sum());
+                let (projection, outputs) =
+                    (pieces[0].projection, pieces.iter().map(|piece| piece.rows).sum());
                 targets.push(Target { node, projection, group: projection, output, output_stride, outputs });
                 output += outputs as u32;
             }
         }
         let columns = self.width(input) / groups;
-        self.multiply(&Input { span: self.span(input), address: self.at(input), groups, columns }, &targets, None);
+        self.multiply(
+            &Input { span: self.span(input), address: self.at(input), groups, columns },
+            &targets,
+            None,
+        );
     }
 
     pub(super) fn multiply(&mut self, input: &Input, targets: &[Target], routed: Option<Routed>) {
@@ -100,11 +105,14 @@ impl Recorder<'_> {
             let first = pieces[target.projection].address;
             let own: Vec<_> = match is_routed {
                 // One job serves all experts with a tag, which are mostly neighbours.
-                true => own.step_by(3).filter(|piece| last_tag.replace(piece.tag) != Some(piece.tag)).collect(),
+                true => {
+                    own.step_by(3).filter(|piece| last_tag.replace(piece.tag) != Some(piece.tag)).collect()
+                }
                 false => own.take_while(|piece| piece.projection == target.projection).collect(),
             };
             for piece in own {
-                let (batch, address) = (batches.entry(piece.tag).or_default(), if is_routed { first } else { piece.address });
+                let (batch, address) =
+                    (batches.entry(piece.tag).or_default(), if is_routed { first } else { piece.address });
                 if batch.jobs.last().is_none_or(|(last, _)| *last != address) {
                     batch.jobs.push((address, *target));
                 }
@@ -129,9 +137,17 @@ impl Recorder<'_> {
         input.span.rows.len() * groups * operand_units(in_bytes, columns)
     }
 
-    fn dispatch_products(&mut self, input: &Input, operands: [usize; 2], tag: Tag, batch: Batch, routed: Option<Routed>) {
+    fn dispatch_products(
+        &mut self,
+        input: &Input,
+        operands: [usize; 2],
+        tag: Tag,
+        batch: Batch,
+        routed: Option<Routed>,
+    ) {
         let (kind, format) = (tag.kind, Format::of(tag.kind));
-        let (operand, group_units) = (operands[usize::from(format.in_bytes())], operand_units(format.in_bytes(), input.columns));
+        let (operand, group_units) =
+            (operands[usize::from(format.in_bytes())], operand_units(format.in_bytes(), input.columns));
         // The most members that a matrix can have and the likely count, and how many matrices a job stands for.
         let (most, likely, matrices) = match routed {
             None => (input.span.rows.len(), input.span.rows.len(), 1),
@@ -149,7 +165,8 @@ impl Recorder<'_> {
             output: target.output,
             output_stride: target.output_stride as u32,
         });
-        let [main, extra, signs, groups, blocks, row_words] = format.starts(input.columns).map(|start| start as u32);
+        let [main, extra, signs, groups, blocks, row_words] =
+            format.starts(input.columns).map(|start| start as u32);
         let product = Product {
             jobs: self.commands.list(jobs),
             job_count: batch.jobs.len() as u32,

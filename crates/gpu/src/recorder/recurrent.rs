@@ -38,7 +38,8 @@ impl Recorder<'_> {
             width: width as u32,
             taps: self.layout.vector(&convolution.taps),
         };
-        let kernel = Kernel::Convolution { sharded: strip.bound().sharded, taps: convolution.taps.len() / width };
+        let kernel =
+            Kernel::Convolution { sharded: strip.bound().sharded, taps: convolution.taps.len() / width };
         let grid = [width.div_ceil(THREADS), self.step.runs.len(), 1];
         self.commands.dispatch(kernel, Some(&strip.bound().group), grid, convolving);
     }

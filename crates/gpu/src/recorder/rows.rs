@@ -1,6 +1,8 @@
 //! The nodes that become ops of a stage.
 
-use chaski_program::{Activation, Input, Lookup, MatrixId, Norm, NormKind, Op, Pairing, Part, Rope, RopeId, Value, Vector};
+use chaski_program::{
+    Activation, Input, Lookup, MatrixId, Norm, NormKind, Op, Pairing, Part, Rope, RopeId, Value, Vector,
+};
 
 use super::{Recorder, remembered};
 use crate::kernels::THREADS;
@@ -51,8 +53,14 @@ impl Recorder<'_> {
                 self.commands.row_op(span, columns, columns, Upload { output, width, source });
             }
             Op::Select { input, rows } => {
-                let rows = self.commands.list(span.rows.clone().map(|row| self.step.selected(*rows, row) as u32));
-                self.commands.row_op(span, columns, columns, Pick { output, width, input: self.at(*input), rows });
+                let rows =
+                    self.commands.list(span.rows.clone().map(|row| self.step.selected(*rows, row) as u32));
+                self.commands.row_op(
+                    span,
+                    columns,
+                    columns,
+                    Pick { output, width, input: self.at(*input), rows },
+                );
             }
             Op::Add { left, right } => {
                 let op = Sum { output, width, first: self.at(*left), second: self.at(*right) };
@@ -66,7 +74,12 @@ impl Recorder<'_> {
             Op::Activate { input, function, gated } => {
                 let (input_width, gated) = (self.width(*input), gated.map_or(NONE, |gated| self.at(gated)));
                 let op = Activate { output, width, input: self.at(*input), gated, ..activation(*function) };
-                self.commands.row_op(span, columns, input_width, Activate { input_width: input_width as u32, ..op });
+                self.commands.row_op(
+                    span,
+                    columns,
+                    input_width,
+                    Activate { input_width: input_width as u32, ..op },
+                );
             }
             Op::Norm { input, norm } => self.normalise(value, *input, norm),
             Op::Rope { input, rope } => self.rotate(value, *input, *rope),
@@ -89,7 +102,9 @@ impl Recorder<'_> {
                 let Some(change) = scaled.adapter.low_rank(step.role, value, 0) else { continue };
                 for term in 0..change.rank() {
                     let factor = scaled.scale * change.multiplier * change.down.at(term, index);
-                    (0..).zip(&mut *numbers).for_each(|(column, x)| *x += factor * change.up.at(term, column));
+                    (0..)
+                        .zip(&mut *numbers)
+                        .for_each(|(column, x)| *x += factor * change.up.at(term, column));
                 }
             }
         }
@@ -119,7 +134,8 @@ impl Recorder<'_> {
     }
 
     fn rotate(&mut self, value: Value, input: Value, id: RopeId) {
-        let (span, width, step, rope) = (self.span(value), self.width(value), self.step, &self.model.program.ropes[id.0]);
+        let (span, width, step, rope) =
+            (self.span(value), self.width(value), self.step, &self.model.program.ropes[id.0]);
         let angles = remembered(&mut self.shared.angles, (id, span.kind), || {
             let len = 2 * rope.frequencies.len();
             let (address, angles) = self.commands.room(span.rows.len() * len);

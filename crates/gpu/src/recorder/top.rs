@@ -42,7 +42,8 @@ impl Recorder<'_> {
             (choosing.result, choosing.result_stride) = (result.start as u32, count as u32);
             self.commands.dispatch(Kernel::Top, None, [count / top.count, rows, 1], choosing);
             let count = count as u32;
-            choosing = Choosing { is_first: 0, source: choosing.result, source_stride: count, count, ..choosing };
+            choosing =
+                Choosing { is_first: 0, source: choosing.result, source_stride: count, count, ..choosing };
         }
         self.commands.operands = self.commands.operands.max(result.end);
         result

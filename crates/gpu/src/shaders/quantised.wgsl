@@ -87,7 +87,7 @@ fn levels(codes: vec4u) -> vec4u {
 
 // Half a step of a codebook type, from the indexes' low bytes and high bits, and a sign for each weight.
 fn entries(low: u32, high: u32, signs: u32) -> vec4u {
-    let high_bits = EXTRA_BITS / max(4u * MAIN_WORDS, 1u);
+    let high_bits = select(0u, EXTRA_BITS / max(4u * MAIN_WORDS, 1u), CODEBOOK);
     let highs = (vec4(high) >> (vec4(0u, 1u, 2u, 3u) * high_bits)) & vec4((1u << high_bits) - 1u);
     var at = unpack4xU8(low) | (highs << vec4(8u));
     if MAIN_WORDS == 1u {

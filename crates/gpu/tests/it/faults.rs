@@ -13,9 +13,13 @@ const PAGE: BlockKind = BlockKind::Page(0);
 #[test]
 fn a_full_device_refuses_and_recovers_and_a_lost_one_fails_for_ever() {
     let Some(gpu) = open(GpuOptions { memory_limit: Some(1 << 20), ..GpuOptions::default() }) else { return };
-    let large = program(512, |builder, input| networks::linear(builder, &mut Random(1), input, WeightType::F32, 600));
+    let large =
+        program(512, |builder, input| networks::linear(builder, &mut Random(1), input, WeightType::F32, 600));
     let refusal = GpuModel::load(large, &gpu).err().unwrap();
-    assert!(matches!(refusal, GpuError::Device(RunError::OutOfMemory(bytes)) if bytes >= 4 * 512 * 600), "{refusal}");
+    assert!(
+        matches!(refusal, GpuError::Device(RunError::OutOfMemory(bytes)) if bytes >= 4 * 512 * 600),
+        "{refusal}"
+    );
     assert_eq!(gpu.allocated_bytes(), 0);
 
     let program = program(192, |builder, input| {
@@ -51,10 +55,16 @@ fn a_full_device_refuses_and_recovers_and_a_lost_one_fails_for_ever() {
 #[test]
 fn a_missing_adapter_and_a_node_past_the_kernels_limits_are_named() {
     let count = chaski_gpu::adapters().len();
-    assert_eq!(Gpu::open(count, GpuOptions::default()).unwrap_err().to_string(), format!("there is no GPU {count}"));
+    assert_eq!(
+        Gpu::open(count, GpuOptions::default()).unwrap_err().to_string(),
+        format!("there is no GPU {count}")
+    );
     let program = program(3, |builder, input| networks::convolution(builder, &mut Random(1), input, 17));
     let cause = "it has 17 taps, and the kernels take up to 16";
     assert_eq!(chaski_gpu::supports(&program, &program.main().nodes[1]), Err(cause.into()));
     let Some(Variant(gpu)) = Variant::preferred() else { return };
-    assert_eq!(GpuModel::load(program, gpu).err().unwrap().to_string(), format!("convolve cannot run on a GPU: {cause}"));
+    assert_eq!(
+        GpuModel::load(program, gpu).err().unwrap().to_string(),
+        format!("convolve cannot run on a GPU: {cause}")
+    );
 }

@@ -12,20 +12,24 @@ use crate::subject::{open, start};
 fn plain_and_fast_paths_give_the_same_bits() {
     let (Some(usual), Some(other)) = (Variant::preferred(), Variant::other()) else { return };
     let (program, inputs) = (everything(), Random(1).numbers(20 * WIDTH, 1.0));
-    let [usual, other] = [usual, other].map(|variant| results(variant.start(&program), &program, &inputs, true));
+    let [usual, other] =
+        [usual, other].map(|variant| results(variant.start(&program), &program, &inputs, true));
     assert!(usual.iter().all(|x| x.is_finite()) && bits(&usual) == bits(&other));
 }
 
 #[test]
 fn weights_and_caches_larger_than_a_buffer_give_the_same_bits() {
     const BINDING: usize = 96 << 10;
-    let Some(small) = open(GpuOptions { binding_limit: Some(BINDING), ..GpuOptions::default() }) else { return };
+    let Some(small) = open(GpuOptions { binding_limit: Some(BINDING), ..GpuOptions::default() }) else {
+        return;
+    };
     let mut random = Random(2);
     // The first matrix takes three buffers, as do the five pages. A state takes most of one.
     let program = program(128, |builder, input| {
         let projected = networks::linear(builder, &mut random, input, WeightType::F32, 9 * 48 + 96);
         let layer = KvLayer { heads: 1, key_width: 48, value_width: 96, rope: None };
-        let heads = networks::attention(builder, projected, layer, 8, Attention { scale: 0.2, ..Default::default() });
+        let heads =
+            networks::attention(builder, projected, layer, 8, Attention { scale: 0.2, ..Default::default() });
         let narrowed = builder.columns(heads, 700..716);
         networks::delta_rule(builder, &mut random, narrowed, 32, 160)
     });
@@ -52,7 +56,8 @@ fn cooperative_matrices_stay_within_half_floats_rounding() {
     let Some(gpu) = open(GpuOptions { cooperative_matrices: true, ..GpuOptions::default() }) else { return };
     for kind in [WeightType::Q4_K, WeightType::Q6_K, WeightType::F16] {
         let (mut random, columns) = (Random(3), if kind == WeightType::F16 { 75 } else { 512 });
-        let program = program(columns, |builder, input| networks::linear(builder, &mut random, input, kind, 100));
+        let program =
+            program(columns, |builder, input| networks::linear(builder, &mut random, input, kind, 100));
         let (backend, inputs) = (start(&gpu, &program, KvType::F16), random.numbers(70 * columns, 1.0));
         // Cache keys must tell the two arithmetics apart. A device without the units has only one.
         if !backend.arithmetic().contains("cooperative") {
@@ -70,7 +75,12 @@ fn every_type_keeps_about_its_size() {
     for &kind in WeightType::ALL {
         let sizes = [16, 32].map(|rows| {
             let program = program(4096, |builder, input| {
-                let matrix = chaski_formats::Tensor::from_bytes("zeros", &[rows, 4096], kind, vec![0; kind.bytes_for(rows * 4096)]);
+                let matrix = chaski_formats::Tensor::from_bytes(
+                    "zeros",
+                    &[rows, 4096],
+                    kind,
+                    vec![0; kind.bytes_for(rows * 4096)],
+                );
                 let projection = Projection::new(builder.matrix(matrix.unwrap()), None);
                 builder.push(Op::Linear { input, projection })
             });
@@ -84,8 +94,17 @@ fn every_type_keeps_about_its_size() {
 
 #[test]
 fn rates_are_measured() {
-    let Some(gpu) = open(GpuOptions { binding_limit: Some(32 << 20), cooperative_matrices: true, ..GpuOptions::default() }) else { return };
+    let Some(gpu) = open(GpuOptions {
+        binding_limit: Some(32 << 20),
+        cooperative_matrices: true,
+        ..GpuOptions::default()
+    }) else {
+        return;
+    };
     let rates = gpu.measure().unwrap();
     let all = [rates.copy_bytes_per_second, rates.float_macs_per_second, rates.int8_macs_per_second];
-    assert!(all.iter().chain(&rates.matrix_macs_per_second).all(|rate| rate.is_normal() && *rate > 0.0), "{rates:?}");
+    assert!(
+        all.iter().chain(&rates.matrix_macs_per_second).all(|rate| rate.is_normal() && *rate > 0.0),
+        "{rates:?}"
+    );
 }

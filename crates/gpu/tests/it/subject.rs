@@ -46,7 +46,13 @@ impl Variant {
     }
 
     /// Threads and packing are the CPU's choices.
-    pub fn start_with(self, program: &Arc<Program>, kv: KvType, _threads: usize, _packs_on_use: bool) -> GpuBackend {
+    pub fn start_with(
+        self,
+        program: &Arc<Program>,
+        kv: KvType,
+        _threads: usize,
+        _packs_on_use: bool,
+    ) -> GpuBackend {
         start(self.0, program, kv)
     }
 
