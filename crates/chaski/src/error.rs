@@ -116,6 +116,7 @@ impl Error {
     /// Its broad class.
     pub fn kind(&self) -> ErrorKind {
         use chaski_formats::Error as Files;
+        use chaski_train::Error as Training;
         match self {
             Self::MissingModel(_) => ErrorKind::MissingModel,
             Self::Io { .. } | Self::Files(Files::Io { .. }) => ErrorKind::Io,
@@ -123,7 +124,15 @@ impl Error {
             Self::Text(chaski_text::Error::Unsupported { .. }) => ErrorKind::BadModel,
             Self::Text(_) if !self.is_callers_fault() => ErrorKind::BadModel,
             Self::Text(_) | Self::Sampling(_) | Self::InvalidRequest(_) => ErrorKind::Invalid,
-            Self::Training(chaski_train::Error::Invalid(_)) => ErrorKind::Invalid,
+            Self::Training(Training::Invalid(_) | Training::Line { .. } | Training::Text(_)) => {
+                ErrorKind::Invalid
+            }
+            Self::Training(Training::Files(Files::Io { .. })) => ErrorKind::Io,
+            Self::Training(Training::Files(_)) => ErrorKind::Invalid,
+            Self::Training(Training::Model(_)) => ErrorKind::BadModel,
+            Self::Training(Training::NoGradient { .. }) => ErrorKind::Unsupported,
+            Self::Training(Training::DoesNotFit { .. } | Training::Allocate(_)) => ErrorKind::OutOfMemory,
+            Self::Training(Training::Checkpoint { .. }) => ErrorKind::BadState,
             Self::Unsupported(_) => ErrorKind::Unsupported,
             Self::PromptTooLong { .. } => ErrorKind::TooLong,
             Self::DoesNotFit { .. } | Self::CacheFull => ErrorKind::OutOfMemory,

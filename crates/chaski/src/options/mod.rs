@@ -15,6 +15,7 @@
 mod requests;
 mod sampling;
 mod setup;
+mod training;
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
