@@ -226,9 +226,12 @@ impl Backend for GpuBackend {
     }
 
     fn arithmetic(&self) -> String {
-        let (gpu, kv) = (self.model.gpu(), self.kv);
-        let matrices = if gpu.0.paths.matrices.is_some() { " with cooperative matrices" } else { "" };
-        format!("gpu {ARITHMETIC_VERSION} {} ({}){matrices} {kv:?}", gpu.info().name, gpu.info().driver)
+        let (info, paths, kv) = (self.model.gpu().info(), self.model.gpu().0.paths, self.kv);
+        let matrices = if paths.matrices.is_some() { " with cooperative matrices" } else { "" };
+        format!(
+            "gpu {ARITHMETIC_VERSION} {} ({}) {}{matrices} {kv:?}",
+            info.name, info.driver, paths.stage_threads
+        )
     }
 
     fn memory(&self) -> MemoryUse {

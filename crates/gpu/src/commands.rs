@@ -22,6 +22,8 @@ pub struct Dispatch {
     pub grid: [usize; 3],
     /// The first three are for the place of its first workgroup.
     pub settings: [u32; SETTING_WORDS],
+    /// About how many multiply-adds it makes, if they can be many.
+    pub macs: usize,
 }
 
 /// The rows that an op covers. Ops fuse only if these are the same rows of the same kind.
@@ -92,7 +94,12 @@ impl Commands {
         self.end_stage();
         let mut settings = [0; SETTING_WORDS];
         settings[3..][..R::WORDS].copy_from_slice(bytemuck::cast_slice(&[given]));
-        self.dispatches.push(Dispatch { kernel, binding: binding.cloned(), grid, settings });
+        self.dispatches.push(Dispatch { kernel, binding: binding.cloned(), grid, settings, macs: 0 });
+    }
+
+    /// Says how many multiply-adds the last dispatch makes.
+    pub fn cost(&mut self, macs: usize) {
+        self.dispatches.last_mut().expect("a dispatch").macs = macs;
     }
 
     /// Adds an op whose rows of `width` fall into `divisions` equal parts, each of which reads and

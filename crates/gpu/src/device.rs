@@ -29,6 +29,9 @@ pub struct GpuOptions {
     pub subgroups: Option<bool>,
     /// Whether to multiply bytes four at a time, or as floats, which suits Apple's GPUs. No bit changes.
     pub packed_dots: Option<bool>,
+    /// Gives the ops between products fewer threads, which suits a software adapter. Sums over more
+    /// than 256 columns then go in another order.
+    pub narrow_stages: Option<bool>,
     /// Multiplies many tokens in half floats on the matrix units, if the device has them. A token's
     /// results then depend slightly on the size of its batch.
     pub cooperative_matrices: bool,
@@ -127,10 +130,12 @@ fn check(adapter: &wgpu::Adapter) -> Result<(), String> {
 }
 
 fn choose_paths(adapter: &wgpu::Adapter, info: &AdapterInfo, options: GpuOptions) -> Paths {
-    let has_byte_dots = info.api == "Vulkan" && info.vendor != "Apple" && info.kind != AdapterKind::Software;
+    let is_software = info.kind == AdapterKind::Software;
+    let has_byte_dots = info.api == "Vulkan" && info.vendor != "Apple" && !is_software;
     Paths {
         subgroups: adapter.features().contains(Features::SUBGROUP) && options.subgroups != Some(false),
         packed_dots: options.packed_dots.unwrap_or(has_byte_dots),
+        stage_threads: if options.narrow_stages.unwrap_or(is_software) { THREADS / 4 } else { THREADS },
         matrices: matrix_units(adapter).filter(|_| options.cooperative_matrices),
     }
 }

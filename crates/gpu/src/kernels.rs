@@ -8,8 +8,10 @@ use chaski_program::PAGE_CELLS;
 use crate::format::{Format, PANEL};
 use crate::records::*;
 
-/// Threads in every workgroup, and cells in a segment of attention.
+/// Threads in a workgroup.
 pub const THREADS: usize = 256;
+/// Cells in a segment of attention: one for each thread.
+pub const SEGMENT: usize = THREADS;
 /// The rows and the tokens that a workgroup of a large product takes.
 pub const TILE: usize = 64;
 pub const MOST_EXPERTS: usize = 1024;
@@ -25,6 +27,8 @@ pub const SETTING_WORDS: usize = 32;
 pub struct Paths {
     pub subgroups: bool,
     pub packed_dots: bool,
+    /// Threads in a workgroup of a stage, in place of [`THREADS`].
+    pub stage_threads: usize,
     /// The size of the cooperative matrices for large products.
     pub matrices: Option<usize>,
 }
@@ -125,7 +129,11 @@ impl Kernel {
             paths.matrices.is_some() && matches!(self, Self::ManyTokens { .. } | Self::Rate(Rate::Matrices));
         match self {
             Self::Stage { sharded } => {
-                source.given::<Stage>().pages(sharded).count("MOST_EXPERTS", MOST_EXPERTS);
+                source
+                    .given::<Stage>()
+                    .pages(sharded)
+                    .count("MOST_EXPERTS", MOST_EXPERTS)
+                    .count("SEGMENT", SEGMENT);
                 source.with(declare_row_ops).with(Action::declare).with(Function::declare);
                 source.code(shaders!("stage", "rows", "rounding", "routing"))
             }
@@ -167,7 +175,8 @@ impl Kernel {
         } else {
             shaders!("lanes_plain")
         };
-        source.count("THREADS", THREADS).count("NONE", NONE as usize).code(lanes).code(shaders!("common"));
+        let threads = if matches!(self, Self::Stage { .. }) { paths.stage_threads } else { THREADS };
+        source.count("THREADS", threads).count("NONE", NONE as usize).code(lanes).code(shaders!("common"));
         std::mem::take(&mut source.0)
     }
 }
@@ -197,7 +206,7 @@ mod tests {
     /// No Mac is needed for this. Its own compiler is the only step left untried.
     #[test]
     fn every_kernel_translates_to_metal_and_fits_its_workgroup_memory() {
-        let paths = Paths { subgroups: true, packed_dots: false, matrices: None };
+        let paths = Paths { subgroups: true, packed_dots: false, stage_threads: THREADS, matrices: None };
         let tiled = [WeightType::Q4_K, WeightType::F16].map(|kind| (Kernel::ManyTokens { kind }, paths));
         let with_matrices =
             every_kernel().into_iter().map(|kernel| (kernel, Paths { matrices: Some(8), ..paths }));

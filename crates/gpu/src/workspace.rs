@@ -15,6 +15,10 @@ const SLACK_BYTES: usize = 16;
 /// The least that any device allows along one side of a grid.
 const GRID_SIDE: usize = 65535;
 
+/// A fraction of a second on a small GPU. Drivers reset a device that spends some seconds on one
+/// submission, so a long prompt's step is handed over in several, without waiting between them.
+const MACS_AT_ONCE: usize = 100_000_000_000;
+
 /// The bytes in each buffer.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sizes {
@@ -79,6 +83,16 @@ fn allocate(gpu: &Gpu, index: usize, bytes: usize) -> Result<Memory, RunError> {
     }
 }
 
+/// How many of these fill a submission, if they do not all fit in one.
+fn overflow(dispatches: &[Dispatch]) -> Option<usize> {
+    let mut macs = 0;
+    let last = dispatches.iter().position(|dispatch| {
+        macs += dispatch.macs;
+        macs > MACS_AT_ONCE
+    });
+    last.map(|last| last.max(1))
+}
+
 impl Workspace {
     pub fn new(gpu: &Gpu, constants: &Memory) -> Result<Self, RunError> {
         let [table, values, operands, results] =
@@ -136,7 +150,7 @@ impl Workspace {
         self.gpu.check()
     }
 
-    /// Runs dispatches in one submission, and fills `results` with what is wanted, in order.
+    /// Runs dispatches, and fills `results` with what is wanted, in order.
     pub fn run(
         &mut self,
         dispatches: &[Dispatch],
@@ -144,7 +158,11 @@ impl Workspace {
         results: &mut [u8],
     ) -> Result<(), RunError> {
         self.reserve(Sizes { results: results.len(), ..Sizes::default() })?;
-        let mut encoder = self.encode(dispatches);
+        let mut rest = dispatches;
+        while let Some(count) = overflow(rest) {
+            self.submit(rest.split_off(..count).expect("some of them"))?;
+        }
+        let mut encoder = self.encode(rest);
         let ([table, values, operands, target], queue) = (&self.buffers, &self.gpu.0.queue);
         let mut filled = 0;
         let mut fetch = |source: &Memory, bytes: Range<usize>| {
@@ -187,7 +205,7 @@ impl Workspace {
         let mut encoder = gpu.0.device.create_command_encoder(&Default::default());
         let mut pass = encoder.begin_compute_pass(&Default::default());
         pass.set_bind_group(0, &*group, &[]);
-        for Dispatch { kernel, binding, grid, settings } in dispatches {
+        for Dispatch { kernel, binding, grid, settings, .. } in dispatches {
             pass.set_pipeline(&gpu.pipeline(*kernel));
             pass.set_bind_group(1, binding.as_ref().unwrap_or(&self.no_cache), &[]);
             let along = |axis: usize| (0..grid[axis]).step_by(GRID_SIDE);
@@ -201,5 +219,29 @@ impl Workspace {
         }
         drop(pass);
         encoder
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernels::Kernel;
+
+    #[test]
+    fn only_heavy_steps_take_several_submissions() {
+        let costing = |tenths: &[usize]| {
+            let dispatch = |tenths| Dispatch {
+                kernel: Kernel::Top,
+                binding: None,
+                grid: [1; 3],
+                settings: [0; _],
+                macs: tenths * MACS_AT_ONCE / 10,
+            };
+            overflow(&tenths.iter().map(dispatch).collect::<Vec<_>>())
+        };
+        assert_eq!(
+            [costing(&[]), costing(&[4, 0, 6]), costing(&[4, 0, 7, 1]), costing(&[30, 1])],
+            [None, None, Some(2), Some(1)]
+        );
     }
 }

@@ -8,10 +8,9 @@ use chaski_program::{Attention, BlockKind, KvSlot, NO_BLOCK, PAGE_CELLS, Rows, S
 use super::{Recorder, remembered};
 use crate::cache::Shelf;
 use crate::commands::{Commands, Span};
-use crate::kernels::{Kernel, THREADS};
+use crate::kernels::{Kernel, SEGMENT};
 use crate::records::{Action, Attending, Cells, Merge, NONE, Viewer, Work};
 
-const SEGMENT: usize = THREADS;
 /// The queries that a workgroup takes: a few for decoding, or many for a prompt.
 const QUERIES: [usize; 2] = [4, 16];
 /// Rows go in rounds whose segments' results take no more than this, unless one row's do.
@@ -187,6 +186,8 @@ impl Recorder<'_> {
                     [count, layer.heads, 1],
                     Attending { works, ..attending },
                 );
+                self.commands
+                    .cost(count * layer.heads * queries * SEGMENT * (layer.key_width + layer.value_width));
             }
             self.commands.row_op(&Span { kind, rows: round.rows.clone() }, width, width, merge);
         }

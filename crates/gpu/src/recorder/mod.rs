@@ -103,6 +103,8 @@ impl<'a> Recorder<'a> {
                 let is_neighbour = |next: &usize| {
                     fuses
                         && matches!(self.pass.nodes[*next].op, Op::Linear { input: other, .. } if other == *input)
+// A result that nothing reads may have given its buffer to a neighbour.
+&& (index..*next).all(|earlier| self.at(Value(earlier)) != self.at(Value(*next)))
                 };
                 let end = index + 1 + (index + 1..self.pass.nodes.len()).take_while(is_neighbour).count();
                 self.linears(*input, 1, index..end);

@@ -188,5 +188,7 @@ impl Recorder<'_> {
         // Workgroups that read the same weights are neighbours, so that the later ones find them cached.
         let grid = [most.div_ceil(tokens), batch.rows.div_ceil(rows), batch.jobs.len() * matrices];
         self.commands.dispatch(kernel, Some(&self.model.weights[tag.buffer].group), grid, product);
+        let members = routed.map_or(most, |routed| routed.rows * routed.chosen);
+        self.commands.cost(members * batch.jobs.len() * batch.rows * input.columns);
     }
 }

@@ -5,7 +5,7 @@ use chaski_program::{
 };
 
 use super::{Recorder, remembered};
-use crate::kernels::THREADS;
+
 use crate::records::{Activate, Function, NONE, Normalise, Pick, Rotate, Scale, Splice, Sum, Upload};
 
 /// The op's function, without its addresses.
@@ -122,7 +122,7 @@ impl Recorder<'_> {
             input: self.at(input),
             groups: groups as u32,
             group: norm.group as u32,
-            team: norm.group.div_ceil(4).next_power_of_two().min(THREADS) as u32,
+            team: norm.group.div_ceil(4).next_power_of_two().min(self.model.gpu.0.paths.stage_threads) as u32,
             centres: u32::from(norm.kind == NormKind::Layer),
             epsilon: norm.epsilon,
             weight: self.layout.vector(&norm.weight),

@@ -11,6 +11,8 @@ const PITCH = DEPTH + 8u;
 const QUARTER = TILE / 2u;
 const ACROSS = QUARTER / SIZE;
 
+alias Quarter = array<Sums, ACROSS * ACROSS>;
+
 // The rows of weights, and then those of input.
 var<workgroup> sides: array<f16, 2u * TILE * PITCH>;
 // Half the tokens' results.
@@ -34,6 +36,26 @@ fn stage_half(at: u32, half: vec4u, scale: f32, minimum: f32) {
     }
 }
 
+// Whole subgroups call these two, as the matrix units require.
+fn multiply(sums: ptr<function, Quarter>, first_row: u32, first_token: u32) {
+    for (var column = 0u; column < DEPTH; column += SIZE) {
+        for (var token = 0u; token < ACROSS; token++) {
+            let input = coopLoad<Right>(&sides[(TILE + first_token + token * SIZE) * PITCH + column], PITCH);
+            for (var row = 0u; row < ACROSS; row++) {
+                let weights = coopLoadT<Left>(&sides[(first_row + row * SIZE) * PITCH + column], PITCH);
+                (*sums)[token * ACROSS + row] = coopMultiplyAdd(weights, input, (*sums)[token * ACROSS + row]);
+            }
+        }
+    }
+}
+
+fn finish(sums: ptr<function, Quarter>, first_row: u32) {
+    for (var index = 0u; index < ACROSS * ACROSS; index++) {
+        let at = index / ACROSS * SIZE * TILE + first_row + index % ACROSS * SIZE;
+        coopStore((*sums)[index], &finished[at], TILE);
+    }
+}
+
 fn run(place: vec3u) {
     let task = task_at(place, TILE, TILE);
     if task.count == 0u {
@@ -48,7 +70,7 @@ fn run(place: vec3u) {
     let quarter = thread / subgroup_threads;
     let first_row = quarter % 2u * QUARTER;
     let first_token = quarter / 2u * QUARTER;
-    var sums: array<Sums, ACROSS * ACROSS>;
+    var sums: Quarter;
 
     for (var first = 0u; first < given.steps; first += STAGED) {
         var step = Step();
@@ -65,25 +87,14 @@ fn run(place: vec3u) {
         stage_half(staged_at + STEP_COLUMNS / 2u, step.high, step.scales.y, step.scales.w);
         workgroupBarrier();
         if first_token < task.count {
-            for (var column = 0u; column < DEPTH; column += SIZE) {
-                for (var token = 0u; token < ACROSS; token++) {
-                    let input = coopLoad<Right>(&sides[(TILE + first_token + token * SIZE) * PITCH + column], PITCH);
-                    for (var row = 0u; row < ACROSS; row++) {
-                        let weights = coopLoadT<Left>(&sides[(first_row + row * SIZE) * PITCH + column], PITCH);
-                        sums[token * ACROSS + row] = coopMultiplyAdd(weights, input, sums[token * ACROSS + row]);
-                    }
-                }
-            }
+            multiply(&sums, first_row, first_token);
         }
     }
 
     for (var done = 0u; done < task.count; done += QUARTER) {
         workgroupBarrier();
         if first_token == done {
-            for (var index = 0u; index < ACROSS * ACROSS; index++) {
-                let at = index / ACROSS * SIZE * TILE + first_row + index % ACROSS * SIZE;
-                coopStore(sums[index], &finished[at], TILE);
-            }
+            finish(&sums, first_row);
         }
         workgroupBarrier();
         for (var at = thread; at < TILE * QUARTER; at += THREADS) {

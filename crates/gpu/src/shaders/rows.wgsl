@@ -156,7 +156,7 @@ fn rotate(op: Rotate) {
 
 fn merge(op: Merge) {
     let viewer = read_Viewer(op.viewers + row * VIEWER_WORDS);
-    let segments = div_ceil(viewer.end, THREADS) - viewer.first / THREADS;
+    let segments = div_ceil(viewer.end, SEGMENT) - viewer.first / SEGMENT;
     let stride = op.heads * (op.width + 2u);
     let mine = share(op.heads * op.width);
     for (var column = mine.x + thread; column < mine.y; column += THREADS) {

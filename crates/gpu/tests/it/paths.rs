@@ -18,6 +18,19 @@ fn plain_and_fast_paths_give_the_same_bits() {
 }
 
 #[test]
+fn wide_rows_match_the_reference_with_any_count_of_threads() {
+    let program = program(2500, |builder, input| {
+        let normed = networks::norm(builder, input, 2500);
+        builder.gate(Activation::Silu, normed, input)
+    });
+    let inputs = Random(5).numbers(3 * 2500, 1.0);
+    for variant in Variant::preferred().into_iter().chain(Variant::other()) {
+        let found = results(variant.start(&program), &program, &inputs, true);
+        assert_near(&found, &reference(&program, &inputs, true), 1e-5, variant);
+    }
+}
+
+#[test]
 fn weights_and_caches_larger_than_a_buffer_give_the_same_bits() {
     const BINDING: usize = 96 << 10;
     let Some(small) = open(GpuOptions { binding_limit: Some(BINDING), ..GpuOptions::default() }) else {

@@ -8,11 +8,12 @@ use chaski_program::{KvType, Program};
 
 static USUAL: LazyLock<Option<Gpu>> = LazyLock::new(chaski_gpu::for_tests);
 
-/// No subgroups, and the way of multiplying bytes that this device would not choose.
+/// No subgroups, and the other way of making each choice that depends on the device.
 static OTHER: LazyLock<Option<Gpu>> = LazyLock::new(|| {
     let info = USUAL.as_ref()?.info();
     let packed_dots = Some(info.kind == AdapterKind::Software || info.api == "Metal");
-    open(GpuOptions { subgroups: Some(false), packed_dots, ..GpuOptions::default() })
+    let narrow_stages = Some(info.kind != AdapterKind::Software);
+    open(GpuOptions { subgroups: Some(false), packed_dots, narrow_stages, ..GpuOptions::default() })
 });
 
 /// A device of its own, which shares no compiled kernels.
