@@ -1,17 +1,17 @@
 //! A batch's output, which is also the only record of its progress.
 //!
 //! Each result is appended as it comes, stamped with digests of its request and of the settings. A
-//! later run reads the stamps to learn what is done. Nothing else is written in place: results are
+//! later run reads the stamps to learn what is done. Whole results are never changed in place: they are
 //! put in order, or errors dropped, in a copy that then takes the file's name.
 
 use std::collections::BTreeMap;
-use std::fs::{File, TryLockError};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use chaski_server::Reply;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -68,7 +68,7 @@ impl LineSet {
 
 pub struct Output {
     path: PathBuf,
-    /// Locked, and open for appending.
+    /// Locked against other runs.
     file: File,
     /// Stands for the model and for the flags that change results.
     settings: u64,
@@ -98,13 +98,13 @@ impl Output {
     /// Checks that the results so far answer `input`. Then it drops errors, which are tried again,
     /// and a result that was cut short.
     pub fn resume(&mut self, mut input: impl Iterator<Item = io::Result<Line>>) -> Result<()> {
-        let mut kept_bytes = 0;
+        let (mut end, mut has_errors) = (0, false);
         for record in records(&self.path)? {
             let Record { line, error, bytes, .. } = record?;
+            (end, has_errors) = (bytes.end, has_errors || error.is_some());
             if error.is_none() {
                 ensure!(!self.lines.contains(line as usize), "it has two results for line {line}");
                 self.lines.insert(line as usize);
-                kept_bytes += bytes.end - bytes.start;
             }
         }
         self.in_order(Kept::Successes, |record| {
@@ -120,10 +120,9 @@ impl Output {
             );
             Ok(())
         })?;
-        if kept_bytes < self.file.metadata()?.len() {
-            self.rewrite(Kept::Successes)?;
-        }
-        Ok(())
+        self.file.set_len(end)?;
+        self.file.seek(SeekFrom::End(0))?;
+        if has_errors { self.rewrite(Kept::Successes) } else { Ok(()) }
     }
 
     /// Appends a line in OpenAI's form. `reply` is an error alone if no route was reached.
@@ -186,20 +185,24 @@ impl Output {
         name.push(".chaski-sorting");
         let path = self.path.with_file_name(name);
         let copy = open_locked(&path)?;
-        let draft = tempfile::TempPath::try_from_path(path)?;
+        let copied = self.copy_in_order(kept, &copy).and_then(|()| Ok(fs::rename(&path, &self.path)?));
+        copied.inspect_err(|_| drop(fs::remove_file(&path)))?;
+        self.file = copy;
+        Ok(())
+    }
+
+    fn copy_in_order(&self, kept: Kept, copy: &File) -> Result<()> {
+        copy.set_len(0)?;
         copy.set_permissions(self.file.metadata()?.permissions())?;
-        let (mut writer, mut source, mut bytes) =
-            (BufWriter::new(File::create(&draft)?), &self.file, Vec::new());
+        let (mut writer, mut source, mut bytes) = (BufWriter::new(copy), &self.file, Vec::new());
         self.in_order(kept, |Record { bytes: place, .. }| {
             bytes.resize((place.end - place.start) as usize, 0);
             source.seek(SeekFrom::Start(place.start))?;
             source.read_exact(&mut bytes)?;
             Ok(writer.write_all(&bytes)?)
         })?;
-        writer.into_inner()?.sync_data()?;
-        draft.persist(&self.path)?;
-        self.file = copy;
-        Ok(())
+        writer.flush()?;
+        Ok(copy.sync_data()?)
     }
 }
 
@@ -209,13 +212,29 @@ enum Kept {
     Successes,
 }
 
+const IN_USE: &str = "another run is writing to it";
+
+#[cfg(not(windows))]
 fn open_locked(path: &Path) -> Result<File> {
-    let file = File::options().read(true).append(true).create(true).open(path)?;
-    match file.try_lock() {
-        Err(TryLockError::WouldBlock) => bail!("another run is writing to it"),
-        // Some network file systems have no locks.
-        _ => Ok(file),
-    }
+    let file = for_writing().open(path)?;
+    // Any other failure is let pass, as some network file systems have no locks.
+    ensure!(!matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock)), IN_USE);
+    Ok(file)
+}
+
+/// A lock on Windows would keep out readers too.
+#[cfg(windows)]
+fn open_locked(path: &Path) -> Result<File> {
+    use std::os::windows::fs::OpenOptionsExt;
+    const SHARE_READ_AND_DELETE: u32 = 5;
+    const SHARING_VIOLATION: i32 = 32;
+    let opened = for_writing().share_mode(SHARE_READ_AND_DELETE).open(path);
+    ensure!(!opened.as_ref().is_err_and(|error| error.raw_os_error() == Some(SHARING_VIOLATION)), IN_USE);
+    Ok(opened?)
+}
+
+fn for_writing() -> OpenOptions {
+    File::options().read(true).write(true).create(true).truncate(false).clone()
 }
 
 /// The results in a file, but for a last one that was cut short.

@@ -217,7 +217,7 @@ fn results_of_another_job_are_left_alone() {
         job.command().refuses("", &["line 1 is not a result"]);
         assert_eq!(job.written(), other);
     }
-    let held = fs::File::open(&job.output).unwrap();
+    let held = fs::File::options().write(true).open(&job.output).unwrap();
     held.lock().unwrap();
     job.command().refuses("", &["another run"]);
 }

@@ -56,6 +56,15 @@ pub struct Encoded {
     pub parser: Option<ReplyParser>,
 }
 
+impl Encoded {
+    pub fn ids(self) -> Vec<u32> {
+        match self.request.prompt {
+            chaski::Prompt::Tokens(ids) => ids,
+            _ => unreachable!("every input is encoded to tokens"),
+        }
+    }
+}
+
 impl Input {
     pub fn text(text: String) -> Self {
         Self::Raw(vec![Part::Text(text)])
@@ -173,10 +182,7 @@ impl ChatInput {
 
     /// The prompt's tokens, exactly as a generation would get them.
     pub fn tokens(self, model: &Lease, defaults: &Defaults) -> Result<Vec<u32>> {
-        match self.encode(model, defaults, None, defaults.reasoning_budget)?.request.prompt {
-            chaski::Prompt::Tokens(ids) => Ok(ids),
-            _ => unreachable!("a chat is encoded to tokens"),
-        }
+        Ok(self.encode(model, defaults, None, defaults.reasoning_budget)?.ids())
     }
 }
 

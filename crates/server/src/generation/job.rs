@@ -9,9 +9,9 @@ use super::running::Prompt;
 use super::{Choice, Generation, Input, Options, Running};
 use crate::app::{Call, hex, off_thread, random_bytes};
 use crate::error::{ApiError, Dialect, Result};
-use crate::limits;
 use crate::models::{Lease, Need};
 use crate::protocols::{limit, refuse};
+use crate::{Defaults, limits};
 
 pub struct Job {
     pub model: Option<String>,
@@ -68,6 +68,27 @@ impl Job {
         off_thread(move || self.submit(call, model, stops, arrived)).await
     }
 
+    /// The tokens of each prompt, exactly as a run would get them.
+    pub async fn prompts(mut self, call: Call) -> Result<Vec<Vec<u32>>> {
+        self.check()?;
+        let model = call.app.catalog.lease(self.model.as_deref(), Need::Generate).await?;
+        off_thread(move || {
+            let defaults = &call.app.defaults;
+            let budget = self.reasoning_budget(defaults)?;
+            let encode =
+                |input: Input| Ok(input.encode(&model, defaults, self.format.clone(), budget)?.ids());
+            self.inputs.into_iter().map(encode).collect()
+        })
+        .await
+    }
+
+    fn reasoning_budget(&self, defaults: &Defaults) -> Result<Option<usize>> {
+        let budget = self.options.reasoning_budget_tokens.or(self.options.thinking_budget_tokens);
+        let is_raw = !matches!(self.inputs[0], Input::Chat(_));
+        refuse([("a reasoning budget outside a chat", is_raw && limit(budget).is_some())])?;
+        Ok(budget.map_or(defaults.reasoning_budget, |tokens| limit(Some(tokens))))
+    }
+
     /// What can be refused without a model, so that a bad request loads none.
     fn check(&mut self) -> Result<Vec<String>> {
         self.options.refuse_unsupported()?;
@@ -85,6 +106,7 @@ impl Job {
 
     fn submit(self, call: Call, model: Lease, stops: Vec<String>, arrived: Instant) -> Result<Running> {
         let defaults = &call.app.defaults;
+        let budget = self.reasoning_budget(defaults)?;
         let mut sampling = default_sampling(self.base, &model, &call);
         self.options.apply(&mut sampling, model.tokenizer())?;
         // Choosing the seed here lets a reply tell it. Small ones survive JavaScript's numbers.
@@ -93,10 +115,6 @@ impl Job {
         let context_shift = self.context_shift.unwrap_or(defaults.context_shift);
         let steers_shift = self.options.n_keep.unwrap_or(0) != 0 || self.options.n_discard.unwrap_or(0) != 0;
         refuse([("n_keep or n_discard in a context shift", context_shift && steers_shift)])?;
-        let budget = self.options.reasoning_budget_tokens.or(self.options.thinking_budget_tokens);
-        let is_raw = !matches!(self.inputs[0], Input::Chat(_));
-        refuse([("a reasoning budget outside a chat", is_raw && limit(budget).is_some())])?;
-        let budget = budget.map_or(defaults.reasoning_budget, |tokens| limit(Some(tokens)));
         let adapters = model.choose_adapters(self.options.lora.as_deref().unwrap_or_default())?;
 
         let (mut prompts, mut choices, mut streams) = (Vec::new(), Vec::new(), Vec::new());

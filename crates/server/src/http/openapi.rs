@@ -4,6 +4,7 @@ use schemars::generate::SchemaSettings;
 use schemars::{Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
+use super::stream::media_type;
 use crate::app::VERSION;
 use crate::error::{ApiError, Dialect};
 
@@ -42,20 +43,25 @@ pub fn document(operations: &[Operation]) -> Value {
 }
 
 fn entry(operation: &Operation, schemas: &mut SchemaGenerator) -> Value {
-    let error = ApiError::invalid("what is wrong").body(Dialect::of(operation.path));
+    let dialect = Dialect::of(operation.path);
+    let error = ApiError::invalid("what is wrong").body(dialect);
     let mut entry = json!({
         "summary": operation.summary,
         "responses": {
             "200": {
-                "description": "The reply, unless a stream was asked for",
+                "description": "The reply, or a stream of events if that was asked for",
                 "content": {"application/json": {"schema": (operation.reply)(schemas)}},
             },
             "default": {"description": "An error", "content": {"application/json": {"example": error}}},
         },
     });
     if let Some(request) = operation.request {
+        let request = request(schemas);
+        if has_stream_field(&request, schemas) && !operation.path.ends_with("/render") {
+            entry["responses"]["200"]["content"][media_type(dialect)] = json!({});
+        }
         entry["requestBody"] =
-            json!({"required": true, "content": {"application/json": {"schema": request(schemas)}}});
+            json!({"required": true, "content": {"application/json": {"schema": request}}});
     }
     if let Some((_, name)) = operation.path.split_once('{') {
         let name = name.trim_matches(['*', '}']);
@@ -63,4 +69,10 @@ fn entry(operation: &Operation, schemas: &mut SchemaGenerator) -> Value {
             json!([{"name": name, "in": "path", "required": true, "schema": {"type": "string"}}]);
     }
     entry
+}
+
+fn has_stream_field(request: &Schema, schemas: &SchemaGenerator) -> bool {
+    let name = request.get("$ref").and_then(Value::as_str).and_then(|path| path.rsplit('/').next());
+    let definition = name.and_then(|name| schemas.definitions().get(name));
+    definition.is_some_and(|definition| !definition["properties"]["stream"].is_null())
 }

@@ -74,6 +74,10 @@ impl Frames {
     }
 }
 
+pub(super) fn media_type(dialect: Dialect) -> &'static str {
+    if dialect == Dialect::Ollama { "application/x-ndjson" } else { "text/event-stream" }
+}
+
 /// Runs `job`. Whatever is wrong with it is found before a stream starts, so it gets its status.
 pub async fn respond<E: Encoder>(
     call: Call,
@@ -86,8 +90,7 @@ pub async fn respond<E: Encoder>(
         while running.next().await?.is_some() {}
         return off_thread(move || Ok(Answer::Whole(encoder.whole(&running.generation)))).await;
     }
-    let media_type =
-        if call.dialect == Dialect::Ollama { "application/x-ndjson" } else { "text/event-stream" };
+    let media_type = media_type(call.dialect);
     let (sender, mut receiver) = mpsc::channel(UNREAD_EVENTS);
     // A task of its own lets the generation end, and free its model, however slowly it is read.
     tokio::spawn(async move {

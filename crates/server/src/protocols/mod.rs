@@ -4,6 +4,7 @@ mod anthropic;
 mod llama;
 mod ollama;
 mod openai;
+mod render;
 mod reports;
 mod responses;
 mod shapes;

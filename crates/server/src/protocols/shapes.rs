@@ -140,6 +140,17 @@ impl TextOr<Vec<String>> {
     }
 }
 
+#[derive(JsonSchema)]
+#[schemars(rename = "Role", rename_all = "lowercase")]
+#[expect(dead_code, reason = "it only describes the library's `Role`")]
+pub enum RoleName {
+    System,
+    Developer,
+    User,
+    Assistant,
+    Tool,
+}
+
 /// A piece of a message. Only text is supported.
 #[derive(Deserialize, JsonSchema)]
 pub struct TextPart {

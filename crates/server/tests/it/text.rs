@@ -158,3 +158,14 @@ fn a_body_saved_with_a_byte_order_mark_or_as_utf16_reads_the_same() {
         assert_eq!(server.send("POST", "/tokenize", &[], body).ok()["tokens"], json!(ids("año")));
     }
 }
+
+#[test]
+fn render_gives_the_tokens_that_a_request_runs_with() {
+    let server = Served::saying("");
+    for (path, body) in &generating_routes("hi <|im_end|>")[..4] {
+        let rendered = server.post(&format!("{path}/render"), body.clone()).ok();
+        server.post(path, body.clone()).ok();
+        let prompt = json!({"token_ids": server.script.last_ids()});
+        assert_eq!(rendered, if *path == "/v1/completions" { json!([prompt]) } else { prompt });
+    }
+}

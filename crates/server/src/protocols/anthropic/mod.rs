@@ -13,16 +13,23 @@ use crate::app::{Call, off_thread};
 use crate::error::Result;
 use crate::http::{Answer, Routes, respond};
 use crate::models::Need;
+use crate::protocols::render::{self, Rendered};
 
 pub fn register(routes: &mut Routes) {
     routes.post(&["/v1/messages"], "Anthropic: create a message", create);
     routes.post(&["/v1/messages/count_tokens"], "Anthropic: count a prompt's tokens", count_tokens);
+    routes.post(&["/v1/messages/render"], "vLLM: the tokens of a message's prompt", render);
 }
 
 async fn create(call: Call, request: MessageRequest) -> Result<Answer<MessageReply>> {
     let stream = request.stream == Some(true);
     let (job, encoder) = request.translate(&call).await?;
     respond(call, job, stream, encoder).await
+}
+
+async fn render(call: Call, request: MessageRequest) -> Result<Answer<Rendered>> {
+    let (job, _) = request.translate(&call).await?;
+    render::one(call, job).await
 }
 
 #[derive(Serialize, JsonSchema)]

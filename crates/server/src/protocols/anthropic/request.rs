@@ -13,8 +13,8 @@ use crate::error::{ApiError, Result};
 use crate::generation::{ChatInput, Input, Job, Options};
 use crate::http::named_errors;
 use crate::protocols::shapes::{
-    Content, ResponseFormat, TextOr, call_arguments, function_tool, hosted_sampling, is_set, refuse,
-    required, text_of,
+    Content, ResponseFormat, RoleName, TextOr, call_arguments, function_tool, hosted_sampling, is_set,
+    refuse, required, text_of,
 };
 
 /// Claude Code opens its system prompt with a line of accounting that changes with each request.
@@ -60,7 +60,7 @@ pub(super) struct Transcript {
 
 #[derive(Deserialize, JsonSchema)]
 struct Turn {
-    #[schemars(with = "String")]
+    #[schemars(with = "RoleName")]
     role: Role,
     content: TextOr<Vec<InputBlock>>,
 }

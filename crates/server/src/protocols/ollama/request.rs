@@ -12,7 +12,7 @@ use crate::error::{ApiError, Result};
 use crate::generation::{ChatInput, Infill, Input, Job, Options};
 use crate::http::{Answer, named_errors, respond};
 use crate::models::Need;
-use crate::protocols::shapes::{call_arguments, checked_tools, is_set, limit, refuse, whole};
+use crate::protocols::shapes::{RoleName, call_arguments, checked_tools, is_set, limit, refuse, whole};
 
 #[derive(Deserialize, JsonSchema)]
 #[schemars(rename = "OllamaChatRequest")]
@@ -78,7 +78,7 @@ struct OllamaOptions {
 
 #[derive(Deserialize, JsonSchema)]
 struct OllamaMessage {
-    #[schemars(with = "String")]
+    #[schemars(with = "RoleName")]
     role: Role,
     content: Option<String>,
     thinking: Option<String>,

@@ -9,6 +9,7 @@ use crate::app::Call;
 use crate::error::Result;
 use crate::generation::{BlockKind, Delta, Generation, Input, Job, Update};
 use crate::http::{Answer, Encoder, Frames, named_errors, respond};
+use crate::protocols::render::{self, Rendered};
 use crate::protocols::reports::{Logprob, nonempty};
 use crate::protocols::shapes::{is_set, refuse};
 
@@ -38,6 +39,15 @@ pub(super) struct ChatRequest {
 }
 
 pub(super) async fn create(call: Call, request: ChatRequest) -> Result<Answer<Envelope<ChatChoice>>> {
+    let (stream, include_usage) = (request.common.streams(), request.common.includes_usage());
+    respond(call, translate(request)?, stream, ChatEncoder { include_usage }).await
+}
+
+pub(super) async fn render(call: Call, request: ChatRequest) -> Result<Answer<Rendered>> {
+    render::one(call, translate(request)?).await
+}
+
+fn translate(request: ChatRequest) -> Result<Job> {
     refuse([
         ("a modality other than text", request.modalities.iter().flatten().any(|kind| kind != "text")),
         ("echo in a chat", request.echo == Some(true)),
@@ -46,13 +56,11 @@ pub(super) async fn create(call: Call, request: ChatRequest) -> Result<Answer<En
         ("web_search_options", is_set(&request.web_search_options)),
         ("verbosity", request.verbosity.is_some_and(|level| level != "medium")),
     ])?;
-    let (stream, include_usage) = (request.common.streams(), request.common.includes_usage());
     let top = request.top_logprobs.unwrap_or(0);
-    let job = Job {
+    Ok(Job {
         logprobs: request.logprobs.unwrap_or(top > 0).then_some(top),
         ..request.common.into_job(vec![Input::Chat(request.conversation.into_input()?)], None)?
-    };
-    respond(call, job, stream, ChatEncoder { include_usage }).await
+    })
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -13,6 +13,7 @@ use crate::error::{ApiError, Result};
 use crate::generation::{Generation, Infill, Input, Job, Part, Update};
 use crate::http::{Answer, Encoder, Frames, named_errors, respond};
 use crate::limits;
+use crate::protocols::render::{self, Rendered};
 use crate::protocols::reports::{character_spans, finite};
 use crate::protocols::shapes::{Prompts, refuse};
 
@@ -35,6 +36,17 @@ pub(super) struct CompletionRequest {
 }
 
 pub(super) async fn create(call: Call, request: CompletionRequest) -> Result<Answer<Envelope<TextChoice>>> {
+    let stream = request.common.streams();
+    let (job, encoder) = translate(&call, request)?;
+    respond(call, job, stream, encoder).await
+}
+
+pub(super) async fn render(call: Call, request: CompletionRequest) -> Result<Answer<Vec<Rendered>>> {
+    let (job, _) = translate(&call, request)?;
+    Ok(render::all(call, job).await?.into())
+}
+
+fn translate(call: &Call, request: CompletionRequest) -> Result<(Job, TextEncoder)> {
     let CompletionRequest { prompt, suffix, echo, logprobs, best_of, common } = request;
     let (echo, suffix) = (echo == Some(true), suffix.filter(|suffix| !suffix.is_empty()));
     refuse([
@@ -60,10 +72,9 @@ pub(super) async fn create(call: Call, request: CompletionRequest) -> Result<Ans
         }
         (Some(_), None) => Err(ApiError::unsupported("suffix with a prompt of token ids")),
     });
-    let stream = common.streams();
     let usual_length = call.app.defaults.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS);
     let job = common.into_job(inputs.collect::<Result<_>>()?, Some(usual_length))?;
-    respond(call, Job { logprobs, prompt_logprobs: logprobs.filter(|_| echo), ..job }, stream, encoder).await
+    Ok((Job { logprobs, prompt_logprobs: logprobs.filter(|_| echo), ..job }, encoder))
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use crate::error::{ApiError, Result};
 use crate::generation::ChatInput;
 use crate::protocols::shapes::{
-    Content, TextOr, call_arguments, checked_tools, is_set, refuse, text_of, tool_choice,
+    Content, RoleName, TextOr, call_arguments, checked_tools, is_set, refuse, text_of, tool_choice,
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -35,7 +35,7 @@ pub struct Conversation {
 
 #[derive(Deserialize, JsonSchema)]
 struct ChatMessage {
-    #[schemars(with = "String")]
+    #[schemars(with = "RoleName")]
     role: Role,
     content: Content,
     /// Stands for `content` in a reply that has none.

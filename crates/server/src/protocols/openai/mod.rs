@@ -22,6 +22,8 @@ use crate::http::{Frames, Routes, named_errors};
 pub fn register(routes: &mut Routes) {
     routes.post(&["/v1/chat/completions", "/chat/completions"], "OpenAI: reply to a chat", chat::create);
     routes.post(&["/v1/completions"], "OpenAI: continue prompts", completions::create);
+    routes.post(&["/v1/chat/completions/render"], "vLLM: the tokens of a chat's prompt", chat::render);
+    routes.post(&["/v1/completions/render"], "vLLM: the tokens of each prompt", completions::render);
     routes.post(&["/v1/embeddings"], "OpenAI: embed texts", embeddings::create);
     routes.get(&["/v1/models", "/models"], "OpenAI and Anthropic: list the models", models::list);
     routes.get(&["/v1/models/{*model}"], "OpenAI and Anthropic: describe a model", models::retrieve);

@@ -5,6 +5,7 @@ mod request;
 mod store;
 mod tools;
 
+use chaski::Message;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -14,21 +15,31 @@ pub use self::store::ResponseStore;
 use crate::app::Call;
 use crate::error::Result;
 use crate::http::{Answer, Routes, respond};
+use crate::protocols::render::{self, Rendered};
 
 pub fn register(routes: &mut Routes) {
     routes.post(&["/v1/responses", "/responses"], "OpenAI: create a response", create);
+    routes.post(&["/v1/responses/render"], "vLLM: the tokens of a response's prompt", render);
     routes.get(&["/v1/responses/{id}"], "OpenAI: read a stored response", retrieve);
     routes.delete(&["/v1/responses/{id}"], "OpenAI: forget a stored response", delete);
 }
 
 async fn create(call: Call, request: ResponseRequest) -> Result<Answer<Response>> {
-    let earlier = match &request.settings.previous_response_id {
-        Some(id) => call.app.responses.get(&call.scope, id)?.history.clone(),
-        None => Vec::new(),
-    };
-    let stream = request.stream == Some(true);
+    let (stream, earlier) = (request.stream == Some(true), earlier(&call, &request)?);
     let (job, settings, history) = request.translate(earlier)?;
     respond(call.clone(), job, stream, ResponseEncoder::new(call, settings, history)).await
+}
+
+async fn render(call: Call, request: ResponseRequest) -> Result<Answer<Rendered>> {
+    let earlier = earlier(&call, &request)?;
+    render::one(call, request.translate(earlier)?.0).await
+}
+
+fn earlier(call: &Call, request: &ResponseRequest) -> Result<Vec<Message>> {
+    match &request.settings.previous_response_id {
+        Some(id) => Ok(call.app.responses.get(&call.scope, id)?.history.clone()),
+        None => Ok(Vec::new()),
+    }
 }
 
 async fn retrieve(call: Call) -> Result<Response> {

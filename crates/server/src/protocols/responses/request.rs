@@ -11,8 +11,8 @@ use crate::error::{ApiError, Result};
 use crate::generation::{ChatInput, Input, Job, Options};
 use crate::http::named_errors;
 use crate::protocols::shapes::{
-    Content, ResponseFormat, TextOr, call_arguments, hosted_sampling, is_set, refuse, required, text_of,
-    tool_choice,
+    Content, ResponseFormat, RoleName, TextOr, call_arguments, hosted_sampling, is_set, refuse, required,
+    text_of, tool_choice,
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -75,7 +75,7 @@ enum Truncation {
 #[derive(Deserialize, JsonSchema)]
 struct InputItem {
     r#type: Option<String>,
-    #[schemars(with = "Option<String>")]
+    #[schemars(with = "Option<RoleName>")]
     role: Option<Role>,
     content: Content,
     summary: Content,
