@@ -8,11 +8,12 @@ Each figure is the client's whole wait, so it includes the model, the sampler an
 
 import json
 import statistics
-import subprocess
 import sys
 import time
 from http.client import HTTPConnection
 from pathlib import Path
+
+from serving import serve
 
 MODEL = Path(__file__).parents[1] / "tests/twins/llama/model.gguf"
 TOKENS = 500
@@ -43,18 +44,13 @@ def milliseconds(connection: HTTPConnection, path: str, tokens: int) -> float:
 
 
 def main() -> None:
-    command = [sys.argv[1], "serve", str(MODEL), "--port", "0", "-t", "1"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            assert server.stderr
-            connection = HTTPConnection(server.stderr.readline().strip().partition("http://")[2])
-            print(f"{'median ms':24}{'a token':>10}{'a request of one token':>26}")
-            for path in requests(1):
-                stream = statistics.median(milliseconds(connection, path, TOKENS) for _ in range(5))
-                single = statistics.median(milliseconds(connection, path, 1) for _ in range(50))
-                print(f"{path:24}{stream / TOKENS:10.3f}{single:26.3f}")
-        finally:
-            server.terminate()
+    with serve(sys.argv[1], str(MODEL), "-t", "1") as server:
+        connection = HTTPConnection(server.address)
+        print(f"{'median ms':24}{'a token':>10}{'a request of one token':>26}")
+        for path in requests(1):
+            stream = statistics.median(milliseconds(connection, path, TOKENS) for _ in range(5))
+            single = statistics.median(milliseconds(connection, path, 1) for _ in range(50))
+            print(f"{path:24}{stream / TOKENS:10.3f}{single:26.3f}")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,6 @@
-import os
-
 import pytest
 import reciter
 from harness import AGENT, GREETING, Server, twin
-
-# A client must reach the test's own server even where a proxy is set.
-os.environ["no_proxy"] = os.environ["NO_PROXY"] = "127.0.0.1"
 
 
 @pytest.fixture(scope="session")

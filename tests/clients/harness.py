@@ -13,6 +13,9 @@ from pathlib import Path
 
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
+# A client must reach the test's own server even where a proxy is set.
+os.environ["no_proxy"] = os.environ["NO_PROXY"] = "127.0.0.1"
+
 CHASKI = Path(os.environ["CHASKI"]).resolve()
 TWINS = Path(__file__).parents[1] / "twins"
 HI = [{"role": "user", "content": "Hi"}]
@@ -46,32 +49,14 @@ def wait_until(condition):
     raise TimeoutError
 
 
-class Server:
-    def __init__(self, *flags, command=(CHASKI, "serve"), key=None, env=None):
-        self.scratch = tempfile.TemporaryDirectory()
-        self.log = Path(self.scratch.name, "log")
-        self.headers = {"Authorization": f"Bearer {key}"} if key else {}
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("CHASKI_")}
-        env = inherited | {"XDG_CACHE_HOME": self.scratch.name} | (env or {})
-        with self.log.open("w") as log:
-            words = [str(word) for word in (*command, "--port", 0, *flags)]
-            self.process = subprocess.Popen(words, env=env, stdout=log, stderr=log)
-        self.address = wait_until(self._announced_address)
-        self.url = f"http://{self.address}"
-        wait_until(lambda: self.status("/health") == 200)
+class Endpoint:
+    """Requests to an address on this machine."""
 
-    def _announced_address(self):
-        assert self.process.poll() is None, self.log.read_text()
-        found = re.search(r"Serving on http://(\S+)\n", self.log.read_text())
-        return found and found[1]
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.process.kill()
-        self.process.wait()
-        self.scratch.cleanup()
+    def __init__(self, address, key=None):
+        self.address = address
+        self.url = f"http://{address}"
+        self.headers = {"Content-Type": "application/json"}
+        self.headers |= {"Authorization": f"Bearer {key}"} if key else {}
 
     def open(self, path, body=None, headers=None):
         data = None if body is None else json.dumps(body).encode()
@@ -99,10 +84,37 @@ class Server:
         connection.request("POST", path, json.dumps(body), self.headers)
         return connection
 
+
+class Server(Endpoint):
+    def __init__(self, *flags, command=(CHASKI, "serve"), key=None, env=None):
+        self.scratch = tempfile.TemporaryDirectory()
+        self.log = Path(self.scratch.name, "log")
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("CHASKI_")}
+        env = inherited | {"XDG_CACHE_HOME": self.scratch.name} | (env or {})
+        with self.log.open("w") as log:
+            words = [str(word) for word in (*command, "--port", 0, *flags)]
+            self.process = subprocess.Popen(words, env=env, stdout=log, stderr=log)
+        super().__init__(wait_until(self._announced_address), key)
+        wait_until(lambda: self.status("/health") == 200)
+
+    def _announced_address(self):
+        assert self.process.poll() is None, self.log.read_text()
+        found = re.search(r"Serving on http://(\S+)\n", self.log.read_text())
+        return found and found[1]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        self.scratch.cleanup()
+
     def metric(self, name):
         """The sum over its labels, read by Prometheus's own parser."""
         with self.open("/metrics") as reply:
             families = text_string_to_metric_families(reply.read().decode())
-        values = [s.value for family in families for s in family.samples if s.name == f"chaski_{name}"]
+        name = name if ":" in name else f"chaski_{name}"
+        values = [s.value for family in families for s in family.samples if s.name == name]
         assert values, f"there is no metric {name}"
         return sum(values)
