@@ -7,9 +7,9 @@ import functools
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from typing_extensions import Unpack
+from typing_extensions import Self, Unpack
 
 from chaski import _native
 from chaski._convert import conversation, floats, request, scaled, to_json

@@ -6,7 +6,9 @@ import asyncio
 import functools
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, Generic, Self
+from typing import Any, Generic
+
+from typing_extensions import Self
 
 from chaski import _native
 from chaski.results import Chunk, Completion, Logprob, T, ToolCall, Usage

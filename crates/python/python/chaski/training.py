@@ -7,9 +7,9 @@ import os
 import pathlib
 import tempfile
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from typing_extensions import Unpack
+from typing_extensions import Self, Unpack
 
 from chaski import _native
 from chaski._convert import to_json
