@@ -39,6 +39,7 @@ pub mod system;
 pub mod train;
 
 pub use chaski_formats as formats;
+pub use chaski_gpu as gpu;
 pub use chaski_models::{Description, Kind, Lora, LoraPair, Pooling, architectures};
 pub use chaski_program::{KvType, MemoryUse};
 pub use chaski_text as text;
@@ -51,7 +52,7 @@ pub use context::{
     RowInput, SequenceId, StatePart, Steps,
 };
 pub use conversion::Conversion;
-pub use device::ThreadPool;
+pub use device::{DeviceInfo, DeviceKind, Devices, Offload, ThreadPool, devices};
 pub use engine::{
     Answer, Completion, Delta, DiskCache, EmbedInput, EmbedRequest, Embedding, Engine, EngineOptions, Event,
     Finish, FinishReason, LineLimits, Logprobs, Pending, Prompt, ReplyStream, Request, Stats, Stream,

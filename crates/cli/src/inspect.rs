@@ -7,7 +7,7 @@ use std::num::NonZero;
 use anyhow::{Context, Result};
 use chaski::formats::{Format, LocateOptions, ModelFiles, Value as Stored, locate_headers};
 use chaski::text::ChatTemplate;
-use chaski::{ModelInfo, Workload, system};
+use chaski::{DeviceMemory, MemoryUse, ModelInfo, Workload, system};
 use clap::Args;
 use indicatif::{HumanBytes, HumanCount};
 use serde::Serialize;
@@ -74,6 +74,7 @@ struct Supported {
     architecture: &'static str,
     uses: Vec<&'static str>,
     layers: usize,
+    gpu_layers: usize,
     width: usize,
     vocabulary: usize,
     trained_context: usize,
@@ -89,6 +90,18 @@ struct Memory {
     compute: u64,
     total: u64,
     available: u64,
+    devices: Vec<OnDevice>,
+}
+
+/// One device's part of the memory.
+#[derive(Serialize)]
+struct OnDevice {
+    name: String,
+    /// Its index, unless it is the CPU.
+    gpu: Option<usize>,
+    model: u64,
+    cache: u64,
+    compute: u64,
 }
 
 #[derive(Serialize)]
@@ -173,13 +186,14 @@ impl Supported {
         let context = args.load.context().unwrap_or(description.trained_context);
         let usual = Workload::new(context);
         let batch = args.cache.batch_size.map_or(usual.batch, NonZero::get);
-        let needs = info.estimate(&Workload {
-            context,
-            sequences: args.parallel.get(),
-            batch,
-            kv: args.cache.cache_type,
-        });
-        let [model, cache, compute] = [needs.model, needs.cache, needs.compute].map(|bytes| bytes as u64);
+        let workload = Workload { context, sequences: args.parallel.get(), batch, kv: args.cache.cache_type };
+        let parts = |needs: MemoryUse| [needs.model, needs.cache, needs.compute].map(|bytes| bytes as u64);
+        let on_device = |DeviceMemory { device, gpu, bytes }| {
+            let [model, cache, compute] = parts(bytes);
+            OnDevice { name: device, gpu, model, cache, compute }
+        };
+        let devices = info.estimate_by_device(&workload).into_iter().map(on_device).collect();
+        let [model, cache, compute] = parts(info.estimate(&workload));
         let total =
             model.saturating_add(cache).saturating_add(compute).saturating_add(info.overhead() as u64);
         let uses = [(info.generates(), "generate"), (info.embeds(), "embed"), (info.ranks(), "rerank")];
@@ -187,19 +201,28 @@ impl Supported {
             architecture: description.architecture,
             uses: uses.into_iter().filter_map(|(can, name)| can.then_some(name)).collect(),
             layers: description.layers,
+            gpu_layers: info.gpu_layers(),
             width: description.width,
             vocabulary: description.vocabulary,
             trained_context: description.trained_context,
-            memory: Memory { context, model, cache, compute, total, available: system::available_memory() },
+            memory: Memory {
+                context,
+                model,
+                cache,
+                compute,
+                total,
+                available: system::available_memory(),
+                devices,
+            },
         }
     }
 
-    fn rows(&self) -> [(&'static str, String); 8] {
+    fn rows(&self) -> Vec<(&'static str, String)> {
         let memory = &self.memory;
         let [total, model, cache, compute, available] =
             [memory.total, memory.model, memory.cache, memory.compute, memory.available].map(HumanBytes);
         let parts = format!("weights {model}, cache {cache}, compute {compute}, and the program");
-        [
+        let mut rows = vec![
             ("architecture", self.architecture.to_owned()),
             ("uses", self.uses.join(", ")),
             ("layers", self.layers.to_string()),
@@ -208,7 +231,15 @@ impl Supported {
             ("trained context", self.trained_context.to_string()),
             ("memory", format!("{total} with {} tokens ({parts})", memory.context)),
             ("available", available.to_string()),
-        ]
+        ];
+        if memory.devices.iter().any(|device| device.gpu.is_some()) {
+            rows.push(("layers on GPUs", self.gpu_layers.to_string()));
+            rows.extend(memory.devices.iter().map(|device| {
+                let [model, cache, compute] = [device.model, device.cache, device.compute].map(HumanBytes);
+                ("device", format!("{}: weights {model}, cache {cache}, compute {compute}", device.name))
+            }));
+        }
+        rows
     }
 }
 

@@ -3,6 +3,7 @@
 mod batch;
 mod bench;
 mod completions;
+mod devices;
 mod embed;
 mod finetune;
 mod flags;
@@ -56,6 +57,8 @@ enum Command {
     Tokenize(tokenize::TokenizeArgs),
     /// Describe a model and the memory that it needs, without loading it
     Inspect(inspect::InspectArgs),
+    /// List the GPUs, or those that have room for a model
+    Devices(devices::DevicesArgs),
     /// Write a model as a GGUF file of another type, such as Q4_K_M
     Quantize(quantize::QuantizeArgs),
     /// Train an adapter, or a whole model, on your own data
@@ -83,6 +86,7 @@ pub fn main(arguments: impl Iterator<Item = OsString>) -> u8 {
         Command::Rerank(args) => rerank::run(args),
         Command::Tokenize(args) => tokenize::run(args),
         Command::Inspect(args) => inspect::run(args),
+        Command::Devices(args) => devices::run(args),
         Command::Quantize(args) => quantize::run(args),
         Command::Finetune(args) => finetune::run(args),
         Command::Perplexity(args) => perplexity::run(args),

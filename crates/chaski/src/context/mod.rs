@@ -77,6 +77,8 @@ pub struct Counters {
 pub struct DeviceMemory {
     /// The device's name.
     pub device: String,
+    /// Its index in [`devices`](crate::devices), unless it is the CPU.
+    pub gpu: Option<usize>,
     /// Its bytes, by purpose.
     pub bytes: MemoryUse,
 }
@@ -145,11 +147,11 @@ impl Context {
         require!(options.sequence_context != Some(0), "a sequence must hold at least 1 token");
         let info = model.info();
         let one = Workload { context: 0, sequences: 1, batch: options.batch, kv: options.kv };
-        let context = model.fit_context(options.context, one, model.spare_memory())?;
+        let context = model.fit_context(options.context, one, &model.spare_memory(1))?;
         let sizes =
             Workload { context, sequences: options.sequences, batch: options.batch.min(context), ..one };
         let pool = options.threads.map_or_else(|| Ok(model.pool().clone()), thread_pool)?;
-        let mut device = Device::new(model, options.kv, pool.clone());
+        let mut device = Device::new(model, options.kv, &pool)?;
         device.reserve(sizes.batch, sizes.batch.min(options.sequences))?;
         let generates = info.generates();
         Ok(Self {
@@ -276,7 +278,7 @@ impl Context {
 
     /// What it holds now, on each device. Contexts of one model share the weights.
     pub fn memory(&self) -> Vec<DeviceMemory> {
-        vec![DeviceMemory { device: self.model.device(), bytes: self.blocks.store.backend().memory() }]
+        self.model.info().by_device(self.blocks.store.memory())
     }
 
     /// Sets the cache's limit for `sequences` of them, of which each may have a backup.

@@ -99,6 +99,13 @@ impl Generation {
         self.sample == 0
     }
 
+    /// How many of a row's best logits decide its next token, if it needs no others. Tokens that are
+    /// scored, masked or forced may be any.
+    pub(super) fn logits_needed(&self) -> Option<usize> {
+        let is_free = self.scoring.is_none() && self.constraint.is_none() && self.reasoning_budget.is_none();
+        self.sampler.settings().logits_needed().filter(|_| is_free)
+    }
+
     /// Hands over the samples that need wait no longer.
     pub(super) fn release_into(&mut self, jobs: &mut Vec<Job<Task>>) {
         if self.scoring.is_none() {

@@ -12,6 +12,7 @@ mod lines;
 mod prepare;
 mod request;
 mod router;
+mod shortlists;
 mod stats;
 mod stepper;
 mod stream;
@@ -134,10 +135,10 @@ impl Engine {
         let most = Self::MAX_PARALLEL;
         require!((1..=most).contains(&parallel), "parallel must be from 1 to {most}, not {parallel}");
 
-        let (info, spare) = (model.info(), model.spare_memory() / placements.len());
+        let (info, spare) = (model.info(), model.spare_memory(placements.len()));
         // One sequence must fit, with the copy that it writes while a snapshot shares its blocks.
         let one = Workload { context: 0, sequences: 2, batch: options.batch, kv: options.kv };
-        let context = model.fit_context(options.context, one, spare)?;
+        let context = model.fit_context(options.context, one, &spare)?;
         let is_capped = options.context.or(info.options().context).is_some();
         let workload = Workload {
             context: if is_capped { context } else { context.saturating_mul(parallel) },
@@ -145,7 +146,7 @@ impl Engine {
             batch: options.batch.min(context),
             ..one
         };
-        let memory = (spare / 4 * 3).max(info.estimate(&Workload { context, ..one }).cache);
+        let memory = model.cache_allowance(&Workload { context, ..one }, &spare);
         let settings = Settings {
             workload,
             memory,

@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
-use chaski_program::{Hooks, Role};
+use chaski_program::{Hooks, Role, Step, Top};
 
 use super::embedding::check_finite;
+use super::shortlists::Shortlists;
 use super::task::Task;
 use super::worker::Status;
 use super::{Stats, drafting};
@@ -47,6 +48,7 @@ pub(super) struct Stepper {
     /// The speed of recent wide steps.
     rows_a_second: Option<f64>,
     rows: StepRows,
+    shortlists: Shortlists,
     /// Jobs on their way in or out.
     passing: Vec<Job<Task>>,
 }
@@ -66,12 +68,30 @@ fn wanted_cells(job: &Job<Task>, role: Role, cells: &Range<usize>) -> (Range<usi
     (wanted.start.max(cells.start)..wanted.end.min(cells.end), logits)
 }
 
+/// The best logits of each row, if those are enough for every task that reads any.
+fn enough_logits<'a>(
+    model: &Model,
+    role: Role,
+    runs: impl Iterator<Item = (&'a Job<Task>, &'a Range<usize>)>,
+) -> Option<Top> {
+    let mut count = 0;
+    for (job, cells) in runs {
+        match (&job.task, wanted_cells(job, role, cells)) {
+            (_, (wanted, logits)) if wanted.is_empty() || !logits => {}
+            (Task::Generate(generation), _) => count = generation.logits_needed()?.max(count),
+            (Task::Embed(_), _) => return None,
+        }
+    }
+    let among = model.tokenizer().vocab_size().min(model.info().logit_width());
+    (1..=Top::MAX.min(among)).contains(&count).then_some(Top { count, among })
+}
+
 impl Stepper {
     pub fn new(model: Model, settings: Settings, pool: ThreadPool, status: Arc<Status>) -> Result<Self> {
         let Settings { workload, parallel, .. } = settings;
         let program = model.info().program();
         let controller = Controller::new(&model, &settings.speculation, &pool)?;
-        let mut device = Device::new(&model, workload.kv, pool);
+        let mut device = Device::new(&model, workload.kv, &pool)?;
         device.reserve(workload.batch, parallel.min(workload.batch))?;
         let mut blocks = Blocks::new(device, &program.cache, 0);
         blocks.limit = blocks.bytes_for(&model.info().stepping(workload)).min(settings.memory);
@@ -90,6 +110,7 @@ impl Stepper {
             max_stall: settings.max_stall,
             rows_a_second: None,
             rows: StepRows::default(),
+            shortlists: Shortlists::default(),
             passing: Vec::new(),
         };
         stepper.publish_stats();
@@ -213,14 +234,17 @@ impl Stepper {
         });
         let runs: Vec<_> = runs.collect();
         let causal = info.program().pass(*role).is_some_and(|pass| pass.causal);
-        let step = self.rows.step(*role, causal, &runs);
+        let readers = plan.iter().map(|planned| (&jobs[planned.job], &planned.extension.cells));
+        let step =
+            Step { top: enough_logits(&self.model, *role, readers), ..self.rows.step(*role, causal, &runs) };
         let began = Instant::now();
         let outputs = contain(|| Ok(blocks.store.backend_mut().run(&step, &mut StopHook(&self.status))?))?;
         if plan.iter().all(|planned| drafting::decodes(&jobs[planned.job], &planned.extension.cells)) {
             self.controller.note_step(step.positions.len(), began.elapsed());
         }
 
-        let mut logit_rows = outputs.logits.chunks_exact(info.logit_width().max(1));
+        let logits = self.shortlists.logits(&outputs, step.logits, info.logit_width());
+        let mut logit_rows = logits.chunks_exact(info.logit_width().max(1));
         let width = info.hidden_width(*role);
         let (mut behind_logits, hidden_only) = outputs.hidden.split_at(step.logits * width);
         let mut hidden_rows = hidden_only.chunks_exact(width);

@@ -2,17 +2,17 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use chaski_formats::{self as formats, Located, ModelFiles, OpenOptions};
 use chaski_models::{Description, Kind, Pooling};
-use chaski_program::{BlockKind, Lookup, MemoryUse, Op, PAGE_CELLS, Program, Retention, Role};
+use chaski_program::{Lookup, MemoryUse, Op, Program, Retention, Role};
 use chaski_text::{ChatTemplate, Tokenizer};
 
 use super::head::{self, Head};
-use crate::device::Footprint;
+use crate::device::{Layout, least_memory};
 use crate::error::require;
-use crate::{Error, Model, ModelOptions, Result, Workload};
+use crate::{DeviceInfo, DeviceMemory, Error, Model, ModelOptions, Result, Workload};
 
 /// Measured with the `peak_memory` example, on vocabularies of 49,000 to 262,000 tokens.
 const PROGRAM_BYTES: usize = 10 << 20;
@@ -27,6 +27,8 @@ pub struct ModelInfo {
     description: Arc<Description>,
     program: Arc<Program>,
     options: ModelOptions,
+    /// Planned when it is first asked for, since finding GPUs takes time.
+    layout: Arc<OnceLock<Layout>>,
 }
 
 fn locate(model: &Path, find: impl FnOnce(&str) -> formats::Result<Located>) -> Result<Located> {
@@ -58,6 +60,7 @@ impl ModelInfo {
         options: &ModelOptions,
         find: impl FnOnce(&str) -> formats::Result<Located>,
     ) -> Result<Self> {
+        options.offload.check()?;
         let located = locate(model, find)?;
         let options = ModelOptions { quantize: options.quantize.or(located.quantize), ..options.clone() };
         let files = ModelFiles::open_with(&located.path, OpenOptions { mmap: options.mmap })?;
@@ -68,13 +71,15 @@ impl ModelInfo {
             description: Arc::new(description),
             program: Arc::new(program),
             options,
+            layout: Arc::default(),
         })
     }
 
     /// The same model with another prediction head, or with none.
     pub fn with_head(&self, head: Head) -> Result<Self> {
         let options = ModelOptions { head, ..self.options.clone() };
-        Ok(Self { program: Arc::new(head::program(&self.files, &options)?), options, ..self.clone() })
+        let program = Arc::new(head::program(&self.files, &options)?);
+        Ok(Self { program, options, layout: Arc::default(), ..self.clone() })
     }
 
     /// Whether it comes with a prediction head.
@@ -84,7 +89,8 @@ impl ModelInfo {
 
     /// Loads the tokenizer and the weights, after checking that they can fit in memory.
     pub fn load(&self) -> Result<Model> {
-        Model::from_info(self.clone())
+        // What is free on the GPUs may have changed since an estimate.
+        Model::from_info(Self { layout: Arc::new(Layout::plan(self)?.into()), ..self.clone() })
     }
 
     pub(crate) fn chat_template(&self, tokenizer: &Tokenizer) -> Result<Option<ChatTemplate>> {
@@ -136,19 +142,46 @@ impl ModelInfo {
         pass.logits.map_or(0, |logits| pass.shape(logits).width)
     }
 
-    /// The peak memory of one context or engine whose cache is full. A process also needs
-    /// [`Self::overhead`].
+    /// The peak memory of one context or engine whose cache is full, over all its devices. A process
+    /// also needs [`Self::overhead`].
     pub fn estimate(&self, workload: &Workload) -> MemoryUse {
-        let footprint = Footprint::of(&self.program, workload.kv);
-        let workload = self.stepping(*workload);
-        let block_bytes =
-            |kind| footprint.cell_bytes(kind) * if kind == BlockKind::State { 1 } else { PAGE_CELLS };
-        let cache =
-            workload.cache_bytes(self.program.cache.groups.iter().map(|group| group.retention), block_bytes);
-        let tokens = workload.batch.min(workload.context);
-        let sequences = workload.sequences.min(tokens);
-        let outputs = if self.description.kind == Kind::Encoder { tokens } else { sequences };
-        MemoryUse { model: footprint.weights, cache, compute: footprint.compute(tokens, outputs, sequences) }
+        self.estimates(workload).into_iter().sum()
+    }
+
+    /// The same for each device. Before loading, those are the ones that it would get now.
+    pub fn estimate_by_device(&self, workload: &Workload) -> Vec<DeviceMemory> {
+        self.by_device(self.estimates(workload))
+    }
+
+    /// How many of its layers run on GPUs, or before loading would now.
+    pub fn gpu_layers(&self) -> usize {
+        self.layout().gpu_layers
+    }
+
+    /// Whether a GPU has room for all of it, with the cache that [`Offload::layers`](crate::Offload::layers) allows for.
+    pub fn fits_on(&self, device: &DeviceInfo) -> bool {
+        least_memory(self, &self.program) <= device.room(self.options.offload.memory, 0)
+    }
+
+    pub(crate) fn layout(&self) -> &Layout {
+        self.layout.get_or_init(|| Layout::plan(self).unwrap_or_else(|_| Layout::on_cpu(self)))
+    }
+
+    /// For each of its layout's shares.
+    pub(crate) fn estimates(&self, workload: &Workload) -> Vec<MemoryUse> {
+        self.layout().shares.iter().map(|share| share.estimate(self, workload)).collect()
+    }
+
+    /// Names the device of each share's bytes.
+    pub(crate) fn by_device(&self, bytes: Vec<MemoryUse>) -> Vec<DeviceMemory> {
+        let shares = self.layout().shares.iter().zip(bytes);
+        shares
+            .map(|(share, bytes)| DeviceMemory {
+                device: share.name(),
+                gpu: share.device().map(|gpu| gpu.index),
+                bytes,
+            })
+            .collect()
     }
 
     /// About how many more bytes a process takes: for the tokenizer and the program itself, and for

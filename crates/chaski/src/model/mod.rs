@@ -2,6 +2,7 @@
 
 mod head;
 mod info;
+mod memory;
 
 use std::fmt;
 use std::path::Path;
@@ -9,13 +10,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chaski_formats::Mix;
+use chaski_gpu::Gpu;
 use chaski_text::{ChatTemplate, Tokenizer};
 
 pub use self::head::Head;
 pub use self::info::ModelInfo;
-use crate::device::{ThreadPool, Weights};
+use self::memory::Resident;
+pub(crate) use self::memory::free_memory;
+use crate::device::{Holding, ThreadPool, Weights};
 use crate::error::require;
-use crate::{Error, Result, Sampler, Sampling, Workload, system};
+use crate::{Offload, Result, Sampler, Sampling, system};
 
 /// How a model is opened and loaded.
 #[derive(Clone, Debug)]
@@ -35,12 +39,14 @@ pub struct ModelOptions {
     pub threads: Option<usize>,
     /// Jinja source that replaces the model's own chat template.
     pub chat_template: Option<String>,
-    /// The bytes that the weights and one context or engine may take. By default, what is free.
+    /// The bytes of system memory that the weights and one context or engine may take. By default, what is free.
     pub memory: Option<usize>,
     /// Keep a copy of the weights on each NUMA node, for the workers that are pinned there.
     pub copy_per_node: bool,
     /// The prediction head to load with it.
     pub head: Head,
+    /// Which parts run on GPUs.
+    pub offload: Offload,
 }
 
 impl Default for ModelOptions {
@@ -55,6 +61,7 @@ impl Default for ModelOptions {
             memory: None,
             copy_per_node: false,
             head: Head::default(),
+            offload: Offload::default(),
         }
     }
 }
@@ -67,9 +74,9 @@ struct Loaded {
     info: ModelInfo,
     tokenizer: Arc<Tokenizer>,
     chat_template: Option<ChatTemplate>,
-    weights: Weights,
-    /// The bytes of weights that cannot be paged out to their file.
-    resident_bytes: usize,
+    /// For each share of its layout.
+    weights: Vec<Weights>,
+    resident: Resident,
     pool: ThreadPool,
     load_time: Duration,
 }
@@ -96,24 +103,9 @@ impl Model {
     fn from_info(info: ModelInfo) -> Result<Self> {
         let began = Instant::now();
         let options = info.options();
-        let mut smallest = info.estimate(&Workload::new(1));
         let nodes = options.copy_per_node.then(system::Topology::detect);
-        smallest.model *= nodes.as_ref().map_or(1, |topology| topology.nodes().len());
-        let (needed, available) =
-            (smallest.model + smallest.cache + smallest.compute, free_memory(options, 0));
-        let fits = needed <= available;
-        if !fits {
-            let error = Error::DoesNotFit { what: "the model".into(), needed, available };
-            if !options.mmap
-                || options.mlock
-                || options.quantize.is_some()
-                || options.memory.is_some()
-                || options.copy_per_node
-            {
-                return Err(error);
-            }
-            tracing::warn!("{error}, so its weights will be read from disk as they are used, which is slow");
-        }
+        let resident = Resident::checked(&info, nodes.as_ref().map_or(1, |topology| topology.nodes().len()))?;
+        info.layout().report(&info);
 
         let tokenizer = Arc::new(Tokenizer::load(info.files())?);
         let chat_template = match info.chat_template(&tokenizer) {
@@ -125,22 +117,13 @@ impl Model {
             loaded => loaded?,
         };
         let pool = thread_pool(options.threads.unwrap_or_else(system::default_threads))?;
-        let weights = match nodes {
-            Some(topology) => Weights::load_on_each_node(info.program(), options.mlock, &topology)?,
-            None => Weights::load(info.program(), options.mlock, fits, &pool)?,
-        };
+        let holding =
+            Holding { lock: options.mlock, fits: resident.fits, nodes: nodes.as_ref(), pool: &pool };
+        let weights =
+            info.layout().shares.iter().map(|share| Weights::load(share, &holding)).collect::<Result<_>>()?;
         info.files().check_reads()?;
-        let resident_bytes = if fits { smallest.model } else { 0 };
         let load_time = began.elapsed();
-        Ok(Self(Arc::new(Loaded {
-            info,
-            tokenizer,
-            chat_template,
-            weights,
-            resident_bytes,
-            pool,
-            load_time,
-        })))
+        Ok(Self(Arc::new(Loaded { info, tokenizer, chat_template, weights, resident, pool, load_time })))
     }
 
     /// What its files say about it.
@@ -188,9 +171,14 @@ impl Model {
         &self.0.pool
     }
 
-    /// Names what it runs on, such as `CPU (avx2)`.
+    /// Names what it runs on, such as `CPU (avx2)` or `CPU (avx2) + GPU 0 (Radeon 780M)`.
     pub fn device(&self) -> String {
-        self.0.weights.device_name()
+        Vec::from_iter(self.info().layout().shares.iter().map(|share| share.name())).join(" + ")
+    }
+
+    /// The GPUs that it runs on.
+    pub fn gpus(&self) -> impl Iterator<Item = &Gpu> {
+        self.info().layout().shares.iter().filter_map(|share| share.gpu.as_ref())
     }
 
     /// How long its tokenizer and weights took to load.
@@ -198,51 +186,9 @@ impl Model {
         self.0.load_time
     }
 
-    pub(crate) fn weights(&self) -> &Weights {
+    pub(crate) fn weights(&self) -> &[Weights] {
         &self.0.weights
     }
-
-    /// The bytes that a new context or engine may take.
-    pub(crate) fn spare_memory(&self) -> usize {
-        free_memory(self.info().options(), self.0.resident_bytes)
-    }
-
-    /// The context to use: the one asked for if it fits in `memory`, or else the trained length,
-    /// halved until it fits with room to spare.
-    pub(crate) fn fit_context(&self, asked: Option<usize>, shape: Workload, memory: usize) -> Result<usize> {
-        let needs = |context| {
-            let estimate = self.info().estimate(&Workload { context, ..shape });
-            estimate.cache.saturating_add(estimate.compute)
-        };
-        require!(shape.batch > 0, "the batch must hold at least 1 token");
-        let trained = self.info().description().trained_context;
-        let context = asked.or(self.info().options().context).unwrap_or_else(|| {
-            let halves = std::iter::successors(Some(trained.max(1)), |&context| {
-                (context > 512).then_some(context / 2)
-            });
-            halves
-                .clone()
-                .find(|&context| needs(context) <= memory / 4 * 3)
-                .or(halves.last())
-                .unwrap_or(trained)
-        });
-        require!(context > 0, "the context must hold at least 1 token");
-        if needs(context) > memory {
-            let what = format!("a context of {context} tokens");
-            return Err(Error::DoesNotFit { what, needed: needs(context), available: memory });
-        }
-        if self.info().longest_sequence(context) > trained {
-            tracing::warn!(
-                "the model was trained on {trained} tokens, so sequences past that may lose quality"
-            );
-        }
-        Ok(context)
-    }
-}
-
-pub(crate) fn free_memory(options: &ModelOptions, taken: usize) -> usize {
-    let free = || usize::try_from(system::available_memory()).unwrap_or(usize::MAX);
-    options.memory.map_or_else(free, |allowed| allowed.saturating_sub(taken))
 }
 
 impl fmt::Debug for Model {

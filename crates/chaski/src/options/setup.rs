@@ -3,7 +3,10 @@
 use std::path::PathBuf;
 
 use super::{Options, invalid};
-use crate::{ContextOptions, DiskCache, EngineOptions, Head, KvType, Model, ModelOptions, Result, Workload};
+use crate::{
+    ContextOptions, Devices, DiskCache, EngineOptions, Head, KvType, Model, ModelOptions, Offload, Result,
+    Workload,
+};
 
 impl Options {
     /// How to open and load a model.
@@ -14,6 +17,7 @@ impl Options {
             threads: self.get("threads")?,
             chat_template: self.get("chat_template")?,
             memory: self.get("memory")?,
+            offload: self.offload()?,
             ..ModelOptions::default()
         };
         self.read("mmap", &mut model.mmap)?;
@@ -30,6 +34,24 @@ impl Options {
             Err(_) => self.get("head")?.map_or(Head::Found, Head::At),
         };
         Ok(model)
+    }
+
+    fn offload(&mut self) -> Result<Offload> {
+        // A number alone is an index, and a negative count is "as many as fit" or "all".
+        let devices = match self.get::<usize>("device") {
+            Ok(index) => index.map(|index| Devices::Named(vec![index.to_string()])),
+            Err(_) => self.parsed("device")?,
+        };
+        let cpu_experts =
+            self.get::<i64>("cpu_experts")?.map_or(0, |count| count.try_into().unwrap_or(usize::MAX));
+        Ok(Offload {
+            devices: devices.unwrap_or_default(),
+            layers: self.get::<i64>("gpu_layers")?.and_then(|layers| layers.try_into().ok()),
+            split: self.get("tensor_split")?.unwrap_or_default(),
+            cpu_experts,
+            memory: self.get("gpu_memory")?,
+            cooperative_matrices: self.get("cooperative_matrices")?.unwrap_or_default(),
+        })
     }
 
     /// The sizes to estimate memory for. By default, one sequence of `context` tokens.

@@ -160,6 +160,22 @@ impl Sampling {
         self.temperature < 1e-6
     }
 
+    /// How many of a row's best logits give the same sample as the whole row, if some count does.
+    ///
+    /// Stages that only lower logits can push no more of the best out of the running than they touch.
+    pub fn logits_needed(&self) -> Option<usize> {
+        let only_lowers = self.repetition_penalty >= 1.0
+            && self.frequency_penalty >= 0.0
+            && self.presence_penalty >= 0.0
+            && self.logit_bias.iter().all(|&(_, bias)| bias <= 0.0)
+            && self.processors.is_empty();
+        let kept = if self.is_greedy() { 1 } else { self.top_k };
+        let repeats = if self.penalizes_repeats() { self.penalty_last_n } else { 0 };
+        let runs = if self.dry.multiplier != 0.0 { self.dry.last_n } else { 0 };
+        let count = kept.checked_add(self.logit_bias.len())?.checked_add(repeats.max(runs))?;
+        (only_lowers && kept > 0 && self.logprobs.is_none() && !self.infill).then_some(count)
+    }
+
     pub(super) fn penalizes_repeats(&self) -> bool {
         self.repetition_penalty != 1.0 || self.frequency_penalty != 0.0 || self.presence_penalty != 0.0
     }

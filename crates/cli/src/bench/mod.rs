@@ -6,7 +6,7 @@ mod cost;
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
-use chaski::{Context, ContextOptions, Head};
+use chaski::{Context, ContextOptions, Head, Model};
 use chaski_cpu::{Footprint, Isa, Limits};
 use clap::{Args, value_parser};
 use serde::Serialize;
@@ -118,14 +118,15 @@ pub fn run(args: BenchArgs) -> Result<()> {
     let adapters = args.adapters.load(&info)?;
     let model = info.load()?;
     let isa = Isa::detect()?;
-    let mut limits = Limits::measure(isa, model.pool());
+    let (mut limits, matrix_macs_per_second) = measure_limits(&model, isa)?;
     let footprint = Footprint::of(info.program(), options.kv);
     let mut context = Context::with_options(&model, options)?;
     context.set_adapters(adapters)?;
 
     let print = |line: String| if args.json { Ok(()) } else { writeln!(io::stdout(), "{line}") };
     print(format!(
-        "{isa}, {} threads: {:.1} GB read, {:.0} G int8 or {:.0} G float multiply-adds a second\n\n{HEADING}",
+        "{}, {} threads: {:.1} GB read, {:.0} G int8 or {:.0} G float multiply-adds a second\n\n{HEADING}",
+        model.device(),
         model.pool().threads(),
         limits.read_bytes_per_second / 1e9,
         limits.int8_macs_per_second / 1e9,
@@ -139,7 +140,9 @@ pub fn run(args: BenchArgs) -> Result<()> {
             warm_up.time(&mut context, None)?;
             let rate = |_| Ok(case.tokens() as f64 / case.time(&mut context, start.as_deref())?);
             let runs = (0..args.repetitions).map(rate).collect::<Result<_>>()?;
-            limits = limits.max(Limits::measure(isa, model.pool()));
+            if model.gpus().next().is_none() {
+                limits = limits.max(Limits::measure(isa, model.pool()));
+            }
             let result = Measurement::new(*case, runs, least_seconds(case, &context, &footprint, &limits));
             print(result.row())?;
             results.push(result);
@@ -148,6 +151,8 @@ pub fn run(args: BenchArgs) -> Result<()> {
     if args.json {
         let report = json!({
             "model": args.model.get(),
+            "device": model.device(),
+            "gpu_layers": model.info().gpu_layers(),
             "isa": isa.name(),
             "threads": model.pool().threads(),
             "batch": context.sizes().batch,
@@ -156,6 +161,7 @@ pub fn run(args: BenchArgs) -> Result<()> {
                 "read_bytes_per_second": limits.read_bytes_per_second,
                 "int8_macs_per_second": limits.int8_macs_per_second,
                 "float_macs_per_second": limits.float_macs_per_second,
+                "matrix_macs_per_second": matrix_macs_per_second,
                 "bf16_macs_per_second": limits.bf16_macs_per_second,
             },
             "results": results,
@@ -163,6 +169,21 @@ pub fn run(args: BenchArgs) -> Result<()> {
         writeln!(io::stdout(), "{report:#}")?;
     }
     Ok(())
+}
+
+/// The limits of the model's first GPU, with the rate of any matrix units in use, or else the CPU's.
+fn measure_limits(model: &Model, isa: Isa) -> Result<(Limits, Option<f64>)> {
+    let Some(gpu) = model.gpus().next() else { return Ok((Limits::measure(isa, model.pool()), None)) };
+    let rates = gpu.measure()?;
+    let or_matrices = |rate: f64| rate.max(rates.matrix_macs_per_second.unwrap_or(0.0));
+    let limits = Limits {
+        read_bytes_per_second: rates.copy_bytes_per_second,
+        // Where bytes are multiplied as floats, that is the quicker way.
+        int8_macs_per_second: or_matrices(rates.int8_macs_per_second.max(rates.float_macs_per_second)),
+        float_macs_per_second: rates.float_macs_per_second,
+        bf16_macs_per_second: or_matrices(rates.float_macs_per_second),
+    };
+    Ok((limits, rates.matrix_macs_per_second))
 }
 
 /// With a whole prompt counted as one pass, since nothing forces an engine to cut it.

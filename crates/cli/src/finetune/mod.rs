@@ -31,6 +31,9 @@ pub fn run(args: FinetuneArgs) -> Result<()> {
     let checkpoint = args.output.with_added_extension("checkpoint");
     let recipe = args.recipe();
     recipe.settings()?;
+    if args.load.devices.name_a_gpu() {
+        tracing::warn!("training runs on the CPU, whatever --device and -ngl say");
+    }
     let info = args.load.open(args.model.get())?;
     ensure!(curve != args.output && curve != checkpoint, "the curve needs a file of its own");
     [&args.output, &curve].into_iter().try_for_each(|path| check_output(path, &args, &info))?;

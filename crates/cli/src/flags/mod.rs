@@ -1,6 +1,7 @@
 //! Flags that several commands share, spelled as llama.cpp spells them.
 
 mod adapters;
+mod devices;
 mod engine;
 mod model;
 mod replies;
@@ -10,6 +11,7 @@ mod spelling;
 use std::num::NonZero;
 
 pub use self::adapters::{AdapterFlags, LoraFlags, ScaledPath};
+pub use self::devices::DeviceFlags;
 pub use self::engine::{CacheFlags, EngineFlags};
 pub use self::model::{ModelFlags, ModelName, continues_text};
 pub use self::replies::ReplyFlags;

@@ -7,7 +7,7 @@ use chaski::formats::{self, Located, Mix};
 use chaski::{Kind, ModelInfo, ModelOptions};
 use clap::Args;
 
-use super::Count;
+use super::{Count, DeviceFlags};
 use crate::input;
 use crate::terminal::Downloads;
 
@@ -70,10 +70,6 @@ pub struct ModelFlags {
     #[arg(long, value_name = "FILE", conflicts_with = "chat_template")]
     pub chat_template_file: Option<PathBuf>,
 
-    /// Accepted for llama.cpp's sake; every layer runs on the CPU
-    #[arg(long, value_name = "N", aliases = ["ngl", "n-gpu-layers"], allow_negative_numbers = true, hide = true)]
-    pub gpu_layers: Option<String>,
-
     /// Accepted for llama.cpp's sake; attention is always fused
     #[arg(long, alias = "fa", num_args = 0..=1, value_parser = ["on", "off", "auto", "0", "1"], hide = true)]
     pub flash_attn: Option<Option<String>>,
@@ -81,6 +77,9 @@ pub struct ModelFlags {
     /// Accepted for llama.cpp's sake; templates are always Jinja
     #[arg(long = "jinja", hide = true)]
     _jinja: bool,
+
+    #[command(flatten)]
+    pub devices: DeviceFlags,
 }
 
 impl ModelFlags {
@@ -115,9 +114,6 @@ impl ModelFlags {
     }
 
     pub fn open_located(&self, located: &Located) -> Result<ModelInfo> {
-        if self.gpu_layers.as_ref().is_some_and(|layers| layers != "0") {
-            tracing::warn!("-ngl has no effect: this build runs every layer on the CPU");
-        }
         let options = ModelOptions {
             mmap: !self.no_mmap,
             mlock: self.mlock,
@@ -126,6 +122,7 @@ impl ModelFlags {
             context: self.context(),
             threads: self.threads(),
             chat_template: self.template_source()?,
+            offload: self.devices.offload()?,
             ..ModelOptions::default()
         };
         Ok(ModelInfo::open_with(&located.path, &options)?)

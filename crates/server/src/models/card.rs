@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use chaski::formats::{Format, ModelFiles, Value};
 use chaski::text::ChatTemplate;
-use chaski::{ModelInfo, Workload};
+use chaski::{DeviceMemory, ModelInfo, Workload};
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::{Map, json};
 
@@ -28,6 +28,8 @@ pub struct Card {
     pub ranks: bool,
     /// The memory that it takes once loaded, in bytes.
     pub memory: u64,
+    /// How much of that is on GPUs.
+    pub gpu_memory: u64,
     /// Its architecture, such as `llama`.
     pub architecture: String,
     /// `gguf` or `safetensors`.
@@ -59,7 +61,8 @@ impl Card {
     pub fn new(name: impl Into<String>, info: &ModelInfo) -> Self {
         let (files, description) = (info.files(), info.description());
         let context = info.options().context.unwrap_or(description.trained_context);
-        let memory = info.estimate(&Workload::new(context.min(USUAL_CONTEXT)));
+        let devices = info.estimate_by_device(&Workload::new(context.min(USUAL_CONTEXT)));
+        let bytes = |device: &DeviceMemory| device.bytes.total() as u64;
         let scalars = files.metadata().iter().filter(|(_, value)| !matches!(value, Value::Array(_)));
         let weights = weights_by_type(files);
         // A template that does not compile is reported when the model is loaded.
@@ -69,7 +72,8 @@ impl Card {
             generates: info.generates(),
             embeds: info.embeds(),
             ranks: info.ranks(),
-            memory: (memory.model + memory.cache + memory.compute) as u64,
+            memory: devices.iter().map(bytes).sum(),
+            gpu_memory: devices.iter().filter(|device| device.gpu.is_some()).map(bytes).sum(),
             architecture: description.architecture.into(),
             format: if files.format() == Format::HuggingFace { "safetensors" } else { "gguf" }.into(),
             weight_type: weights.iter().max_by_key(|&(_, count)| count).map_or("", |(name, _)| name).into(),

@@ -82,7 +82,11 @@ pub(super) async fn tags(call: Call) -> Result<OllamaModels> {
 pub(super) async fn loaded(call: Call) -> Result<OllamaModels> {
     let models = call.app.catalog.loaded().map(|model| OllamaModel {
         size: model.card().memory,
-        residence: Some(Residence { expires_at: NEVER, size_vram: 0, context_length: model.context() }),
+        residence: Some(Residence {
+            expires_at: NEVER,
+            size_vram: model.card().gpu_memory,
+            context_length: model.context(),
+        }),
         ..entry(model.card())
     });
     Ok(OllamaModels { models: models.collect() })
