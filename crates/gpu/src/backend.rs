@@ -7,7 +7,7 @@ use chaski_program::{
     Backend, BlockId, BlockKind, Hooks, KvType, MemoryUse, Outputs, Ranked, Rows, RunError, Step, Value,
 };
 
-use crate::cache::Cache;
+use crate::cache::{Cache, places};
 use crate::commands::{Commands, Dispatch, Span};
 use crate::recorder::{Recorder, decode_ranked, rotation};
 use crate::records::{Action, Cells, Rotate};
@@ -57,11 +57,8 @@ impl GpuBackend {
     }
 
     /// Starts commands that change blocks, for a caller that cannot be told of a failure.
-    fn edit(&mut self, mut commands: Commands) {
-        let workspace = self.workspace.get_mut();
-        if let Err(error) =
-            workspace.prepare(&mut commands).and_then(|()| workspace.submit(&commands.dispatches))
-        {
+    fn edit(&mut self, commands: Commands) {
+        if let Err(error) = self.workspace.get_mut().start(commands) {
             self.spoilt.get_or_insert(format!("its cache could not be changed: {error}"));
         }
     }
@@ -143,7 +140,7 @@ impl Backend for GpuBackend {
     }
 
     fn allocate(&mut self, kind: BlockKind, id: BlockId) -> Result<(), RunError> {
-        self.cache.shelf_mut(kind).allocate(self.model.gpu(), id)
+        self.cache.allocate(self.model.gpu(), self.workspace.get_mut(), kind, id)
     }
 
     fn free(&mut self, kind: BlockKind, id: BlockId) {
@@ -164,7 +161,8 @@ impl Backend for GpuBackend {
         assert_eq!(bytes.len(), cells.len() * self.cell_bytes(kind), "bytes for these cells");
         self.check()?;
         let (mut commands, mut workspace) = (Commands::default(), self.workspace.borrow_mut());
-        self.cache.shelf(kind).stage(&mut commands, Action::CopyOut, (id, cells.start), cells.len());
+        let shelf = self.cache.shelf(kind);
+        shelf.stage(&mut commands, Action::CopyOut, (shelf.slot(id), cells.start), cells.len());
         workspace.prepare(&mut commands)?;
         workspace.run(&commands.dispatches, &[Wanted::Operands(0..commands.operands)], bytes)
     }
@@ -179,17 +177,17 @@ impl Backend for GpuBackend {
         assert_eq!(bytes.len(), cells.len() * self.cell_bytes(kind), "bytes for these cells");
         self.check()?;
         let (mut commands, workspace) = (Commands::default(), self.workspace.get_mut());
-        self.cache.shelf(kind).stage(&mut commands, Action::CopyIn, (id, cells.start), cells.len());
+        let shelf = self.cache.shelf(kind);
+        shelf.stage(&mut commands, Action::CopyIn, (shelf.slot(id), cells.start), cells.len());
         workspace.prepare(&mut commands)?;
         workspace.write_operands(bytes);
         workspace.run(&commands.dispatches, &[], &mut [])
     }
 
     fn copy(&mut self, kind: BlockKind, from: (BlockId, usize), to: (BlockId, usize), count: usize) {
-        let (mut commands, shelf) = (Commands::default(), self.cache.shelf(kind));
-        shelf.stage(&mut commands, Action::CopyOut, from, count);
-        shelf.stage(&mut commands, Action::CopyIn, to, count);
-        self.edit(commands);
+        let shelf = self.cache.shelf(kind);
+        let [from, to] = [from, to].map(|(id, cell)| (shelf.slot(id), cell));
+        self.edit(shelf.copying(from, to, count));
     }
 
     fn shift_keys(&mut self, group: usize, page: BlockId, cells: Range<usize>, shift: i32) {
@@ -197,7 +195,7 @@ impl Backend for GpuBackend {
         let (shelf, span) =
             (self.cache.shelf(BlockKind::Page(group)), Span { kind: Rows::Tokens, rows: 0..cells.len() });
         let (places, in_bytes) =
-            (shelf.places(&mut commands, page, cells.clone()), u32::from(self.cache.in_bytes));
+            (places(&mut commands, shelf.slot(page), cells.clone()), u32::from(self.cache.in_bytes));
         for (layer, strip) in program.cache.groups[group].layers.iter().zip(&shelf.strips) {
             let Some(rope) = layer.rope.map(|rope| &program.ropes[rope.0]) else { continue };
             let mut angles = vec![0.0; 2 * rope.frequencies.len()];

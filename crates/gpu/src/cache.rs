@@ -4,13 +4,15 @@
 //! its part of each block. A strip grows as slots are needed, and spans up to four buffers.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use chaski_program::{BlockId, BlockKind, KvLayer, KvType, Op, PAGE_CELLS, Program, RunError};
+use chaski_program::{BlockId, BlockKind, KvLayer, KvType, Op, PAGE_CELLS, Program, Rows, RunError};
 
 use crate::Gpu;
 use crate::commands::{Bound, Commands, Span};
 use crate::device::{Memory, SHARDS};
 use crate::records::{Action, Cells, Side, Slots};
+use crate::workspace::Workspace;
 
 /// How one layer's part of a block is laid out, in units of 16 bytes.
 #[derive(Clone)]
@@ -182,7 +184,7 @@ impl Shelf {
         self.slot_of.get(id as usize).copied().flatten().expect("an allocated block")
     }
 
-    pub fn allocate(&mut self, gpu: &Gpu, id: BlockId) -> Result<(), RunError> {
+    fn allocate(&mut self, gpu: &Gpu, id: BlockId) -> Result<(), RunError> {
         self.slot_of.resize(self.slot_of.len().max(id as usize + 1), None);
         if self.slot_of[id as usize].is_none() {
             if self.vacant.is_empty() {
@@ -210,16 +212,37 @@ impl Shelf {
         self.allocated -= 1;
     }
 
-    /// Copies `count` cells of a block to the start of the operands, or from there.
-    pub fn stage(
-        &self,
-        commands: &mut Commands,
-        action: Action,
-        (id, first): (BlockId, usize),
-        count: usize,
-    ) {
-        let places = self.places(commands, id, first..first + count);
-        let (span, mut at) = (Span { kind: chaski_program::Rows::Tokens, rows: 0..count }, 0);
+    /// Moves the blocks into the lowest slots, and gives back the memory of the rest.
+    fn shrink(&mut self, gpu: &Gpu, workspace: &mut Workspace) -> Result<(), RunError> {
+        let (allocated, cells) = (self.allocated, self.strips.first().map_or(0, |strip| strip.part.cells));
+        self.vacant.sort_unstable();
+        let is_high = |slot: u32| slot as usize >= allocated;
+        let high: Vec<_> = (0..)
+            .zip(&self.slot_of)
+            .filter_map(|(id, slot)| slot.is_some_and(is_high).then_some(id))
+            .collect();
+        for (index, id) in high.into_iter().enumerate() {
+            let (from, to) = (self.slot(id), self.vacant[index]);
+            workspace.start(self.copying((from, 0), (to, 0), cells))?;
+            (self.slot_of[id as usize], self.vacant[index]) = (Some(to), from);
+        }
+        self.vacant.clear();
+        let mut roomy = self.strips.iter_mut().filter(|strip| strip.capacity > allocated);
+        roomy.try_for_each(|strip| strip.resize(gpu, allocated))
+    }
+
+    /// Each end is a slot and its first cell.
+    pub fn copying(&self, from: (u32, usize), to: (u32, usize), count: usize) -> Commands {
+        let mut commands = Commands::default();
+        self.stage(&mut commands, Action::CopyOut, from, count);
+        self.stage(&mut commands, Action::CopyIn, to, count);
+        commands
+    }
+
+    /// Copies `count` cells of a slot to the start of the operands, or from there.
+    pub fn stage(&self, commands: &mut Commands, action: Action, (slot, first): (u32, usize), count: usize) {
+        let places = places(commands, slot, first..first + count);
+        let (span, mut at) = (Span { kind: Rows::Tokens, rows: 0..count }, 0);
         for strip in &self.strips {
             assert!(first + count <= strip.part.cells, "cells of a block");
             for (index, side) in strip.part.sides.iter().enumerate() {
@@ -231,11 +254,11 @@ impl Shelf {
         commands.end_stage();
         commands.operands = at;
     }
+}
 
-    pub fn places(&self, commands: &mut Commands, id: BlockId, cells: std::ops::Range<usize>) -> u32 {
-        let slot = self.slot(id);
-        commands.list(cells.map(|cell| [slot, cell as u32]))
-    }
+/// Lists a row for each of some cells of a slot.
+pub fn places(commands: &mut Commands, slot: u32, cells: Range<usize>) -> u32 {
+    commands.list(cells.map(|cell| [slot, cell as u32]))
 }
 
 pub struct Cache {
@@ -263,6 +286,24 @@ impl Cache {
 
     pub fn shelf_mut(&mut self, kind: BlockKind) -> &mut Shelf {
         &mut self.shelves[self.parts.index(kind)]
+    }
+
+    /// If the device is full, the other kinds of block first give back their unused slots.
+    pub fn allocate(
+        &mut self,
+        gpu: &Gpu,
+        workspace: &mut Workspace,
+        kind: BlockKind,
+        id: BlockId,
+    ) -> Result<(), RunError> {
+        let index = self.parts.index(kind);
+        self.shelves[index].allocate(gpu, id).or_else(|_| {
+            for (_, other) in self.shelves.iter_mut().enumerate().filter(|(other, _)| *other != index) {
+                // One that cannot shrink keeps its blocks.
+                let _ = other.shrink(gpu, workspace);
+            }
+            self.shelves[index].allocate(gpu, id)
+        })
     }
 
     /// The strip of the state that starts there.

@@ -143,8 +143,13 @@ impl Workspace {
         self.gpu.0.queue.write_buffer(&self.buffers[OPERANDS].buffer, 0, bytes);
     }
 
-    /// Starts dispatches, and does not wait for them.
-    pub fn submit(&mut self, dispatches: &[Dispatch]) -> Result<(), RunError> {
+    /// Starts commands, and does not wait for them.
+    pub fn start(&mut self, mut commands: Commands) -> Result<(), RunError> {
+        self.prepare(&mut commands)?;
+        self.submit(&commands.dispatches)
+    }
+
+    fn submit(&mut self, dispatches: &[Dispatch]) -> Result<(), RunError> {
         let encoder = self.encode(dispatches);
         self.gpu.0.queue.submit([encoder.finish()]);
         self.gpu.check()

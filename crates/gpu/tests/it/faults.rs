@@ -53,6 +53,40 @@ fn a_full_device_refuses_and_recovers_and_a_lost_one_fails_for_ever() {
 }
 
 #[test]
+fn memory_that_pages_gave_up_serves_states_and_the_other_pages_keep_their_bytes() {
+    let Some(gpu) = open(GpuOptions { memory_limit: Some(2 << 20), ..GpuOptions::default() }) else { return };
+    let program = program(192, |builder, input| {
+        let layer = KvLayer { heads: 1, key_width: 64, value_width: 64, rope: None };
+        let layers =
+            [(); 4].map(|()| networks::attention(builder, input, layer.clone(), 1, Attention::default()));
+        let narrowed = builder.columns(layers[3], 0..4);
+        networks::delta_rule(builder, &mut Random(1), narrowed, 200, 256)
+    });
+    let mut backend = start(&gpu, &program, KvType::F16);
+    let size = PAGE_CELLS * backend.cell_bytes(PAGE);
+    let contents =
+        |page: BlockId| (0..size).map(|index| (index % 251) as u8 ^ page as u8).collect::<Vec<_>>();
+    let pages = (0..).take_while(|&page| {
+        backend
+            .allocate(PAGE, page)
+            .and_then(|()| backend.write(PAGE, page, 0..PAGE_CELLS, &contents(page)))
+            .is_ok()
+    });
+    let (kept, freed): (Vec<_>, Vec<_>) = pages.partition(|page| page % 8 == 7);
+    assert!(kept.len() > 1 && backend.allocate(BlockKind::State, 0).is_err());
+
+    freed.into_iter().for_each(|page| backend.free(PAGE, page));
+    backend.allocate(BlockKind::State, 0).unwrap();
+    backend.allocate(PAGE, 0).unwrap();
+    backend.write(PAGE, 0, 0..PAGE_CELLS, &contents(0)).unwrap();
+    for page in kept.into_iter().chain([0]) {
+        let mut bytes = vec![0; size];
+        backend.read(PAGE, page, 0..PAGE_CELLS, &mut bytes).unwrap();
+        assert!(bytes == contents(page), "page {page}");
+    }
+}
+
+#[test]
 fn a_missing_adapter_and_a_node_past_the_kernels_limits_are_named() {
     let count = chaski_gpu::adapters().len();
     assert_eq!(
