@@ -69,9 +69,11 @@ proptest! {
     #[test]
     fn mixtures(seed: u64, width in 3..50usize, inner in 1..70usize, tokens in 1..150usize) {
         let mut random = Random(seed);
-        let kinds = [WeightType::F32, WeightType::F16, WeightType::BF16];
+        let kinds = [WeightType::F32, WeightType::BF16, WeightType::F16];
         let program = program(width, |builder, input| networks::mixture(builder, &mut random, input, inner, kinds));
-        assert_matches_reference(&program, &random.numbers(tokens * width, 1.0), 2e-5);
+        // Some variants round what they multiply by BF16, which leaves these as they are.
+        let inputs: Vec<f32> = random.numbers(tokens * width, 1.0).iter().map(|&x| half::bf16::from_f32(x).to_f32()).collect();
+        assert_matches_reference(&program, &inputs, 2e-5);
     }
 
     #[test]
