@@ -1,5 +1,7 @@
 """Embeddings, logits, state and adapters."""
 
+import os
+
 import chaski
 import numpy as np
 import pytest
@@ -52,6 +54,21 @@ def test_logits_are_those_of_transformers_at_any_position(llama):
     np.testing.assert_array_equal(context.logits(tokens[8:], sequence=3), logits[8:])
     context.discard(3)
     assert (context.sequences, context.tokens(), context.length) == ([0], tokens[:2], 2048)
+
+
+def test_a_listed_gpu_runs_its_layers_as_transformers_does():
+    with pytest.raises(chaski.DeviceError, match="abacus"):
+        chaski.Model(twin("llama"), device="abacus")
+    assert chaski.Model(twin("llama"), device="cpu").info.gpu_layers == 0
+    gpus = chaski.devices()
+    if not gpus and not os.environ.get("CHASKI_REQUIRE_GPU"):
+        pytest.skip("there is no GPU")
+    assert chaski.inspect(twin("llama")).fits_on(gpus[0])
+    assert not chaski.inspect(twin("llama"), gpu_memory=1000).fits_on(gpus[0])
+    model, oracle = chaski.Model(twin("llama"), device=gpus[0].index, gpu_layers=1), expected("llama")
+    assert model.info.gpu_layers == 1
+    assert gpus[0].name in model.device
+    assert_likeliest(model.logits(oracle["tokens"]), oracle)
 
 
 def test_an_encoder_decoders_logits_are_those_of_transformers():

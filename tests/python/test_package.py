@@ -11,6 +11,8 @@ import pytest
 from chaski import options
 from support import TWINS, examples, expected, twin
 
+GPU_OPTIONS = "device gpu_layers tensor_split cpu_experts gpu_memory cooperative_matrices"
+
 
 def python(*arguments, **settings):
     return subprocess.run(
@@ -62,7 +64,7 @@ def test_the_librarys_warnings_go_to_logging(caplog):
         (
             options.TrainOptions,
             lambda _, **given: chaski.Trainer("a", [], **given),
-            "copy_per_node head eval_data",
+            f"copy_per_node head eval_data {GPU_OPTIONS}",
         ),
     ],
 )

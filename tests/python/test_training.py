@@ -56,3 +56,5 @@ def test_what_cannot_end_well_is_refused_before_any_step(tmp_path):
         chaski.Trainer(MODEL, [RECORDS[0], {"txt": "a"}])
     with pytest.raises(chaski.InvalidRequestError, match="optimizer"):
         chaski.Trainer(MODEL, RECORDS, optimizer="lion")
+    with pytest.raises(chaski.UnsupportedError, match="CPU"):
+        chaski.Trainer(MODEL, RECORDS, device=0)

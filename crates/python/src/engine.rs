@@ -1,5 +1,6 @@
 //! A loaded model and its engine.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
@@ -207,28 +208,18 @@ impl Engine {
         self.with(py, |engine| chaski::Context::with_options(engine.model(), sizes)).map(Context::new)
     }
 
-    fn stats(&self) -> PyResult<Stats> {
-        let chaski::Stats {
-            queued,
-            running,
-            cache_bytes,
-            kept_bytes,
-            requests,
-            prompt_tokens,
-            cached_tokens,
-            generated_tokens,
-            ..
-        } = self.get()?.stats();
-        Ok(Stats {
-            queued,
-            running,
-            cache_bytes,
-            kept_bytes,
-            requests,
-            prompt_tokens,
-            cached_tokens,
-            generated_tokens,
-        })
+    fn stats(&self) -> PyResult<HashMap<&'static str, u64>> {
+        let stats = self.get()?.stats();
+        Ok(HashMap::from([
+            ("queued", stats.queued as u64),
+            ("running", stats.running as u64),
+            ("cache_bytes", stats.cache_bytes as u64),
+            ("kept_bytes", stats.kept_bytes as u64),
+            ("requests", stats.requests),
+            ("prompt_tokens", stats.prompt_tokens),
+            ("cached_tokens", stats.cached_tokens),
+            ("generated_tokens", stats.generated_tokens),
+        ]))
     }
 
     fn clear_cache(&self, py: Python<'_>) -> PyResult<()> {
@@ -239,16 +230,4 @@ impl Engine {
         let engine = self.engine.get().ok().and_then(|engine| lock(engine).take());
         py.detach(|| engine.into_iter().for_each(|engine| engine.shutdown()));
     }
-}
-
-#[derive(IntoPyObject)]
-struct Stats {
-    queued: usize,
-    running: usize,
-    cache_bytes: usize,
-    kept_bytes: usize,
-    requests: u64,
-    prompt_tokens: u64,
-    cached_tokens: u64,
-    generated_tokens: u64,
 }

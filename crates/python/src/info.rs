@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use chaski::formats::{LocateOptions, Progress, locate, locate_headers};
 use chaski::options::Options;
-use chaski::{ModelInfo, ModelOptions};
+use chaski::{DeviceInfo, ModelInfo, ModelOptions};
 use chaski_cli::Downloads;
 use pyo3::prelude::*;
 use tempfile::TempDir;
@@ -78,6 +78,33 @@ struct Facts {
     ranks: bool,
 }
 
+#[derive(IntoPyObject)]
+pub struct Device {
+    index: usize,
+    kind: String,
+    name: String,
+    vendor: String,
+    api: String,
+    driver: String,
+    memory: usize,
+    free_memory: Option<usize>,
+}
+
+#[pyfunction]
+pub fn devices(py: Python<'_>) -> Vec<Device> {
+    let describe = |DeviceInfo { index, kind, name, vendor, api, driver, memory, free_memory }| Device {
+        index,
+        kind: kind.to_string(),
+        name,
+        vendor,
+        api,
+        driver,
+        memory,
+        free_memory,
+    };
+    py.detach(chaski::devices).into_iter().map(describe).collect()
+}
+
 impl From<ModelInfo> for Info {
     fn from(info: ModelInfo) -> Self {
         Self { info, _scratch: None }
@@ -111,6 +138,14 @@ impl Info {
             embeds: info.embeds(),
             ranks: info.ranks(),
         }
+    }
+
+    fn gpu_layers(&self, py: Python<'_>) -> usize {
+        py.detach(|| self.info.gpu_layers())
+    }
+
+    fn fits_on(&self, py: Python<'_>, device: usize) -> bool {
+        py.detach(|| chaski::devices().iter().any(|gpu| gpu.index == device && self.info.fits_on(gpu)))
     }
 
     /// As a JSON object.

@@ -54,7 +54,7 @@ mod _native {
     use crate::{
         context::Context,
         engine::{Adapter, Engine},
-        info::Info,
+        info::{Info, devices},
         main,
         stream::{Pending, Stream},
         train::Trainer,

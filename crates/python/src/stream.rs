@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Mutex;
-use std::task::{Poll, Waker, ready};
+use std::task::{Context, Poll, Waker};
 
 use chaski::text::ReplyCall;
 use chaski::{Answer, Delta, Embedding, FinishReason, Logprobs, ReplyStream};
@@ -15,7 +15,7 @@ use pyo3::types::{PyByteArray, PyDict};
 use crate::error::{OrRaise, raise};
 use crate::floats;
 use crate::owned::{Owned, lock};
-use crate::waiting::Courier;
+use crate::waiting::{Courier, block_on};
 
 /// A call's name, its arguments, and whether they are whole.
 type Call = (String, String, bool);
@@ -57,31 +57,43 @@ impl Stream {
     }
 }
 
-#[pymethods]
-impl Stream {
-    /// Waits for a piece to `take`, or else for the end.
-    fn wait(&self, py: Python<'_>, to_end: bool, wake: Option<Py<PyAny>>) -> PyResult<bool> {
-        let reading = self.reading.get()?;
-        let polled = self.courier.wait(py, wake, |context| {
-            let Reading { open, unread, answers, reader } = &mut *lock(reading);
-            *reader = Some(context.waker().clone());
-            while let Some(stream) = open.as_mut().filter(|_| to_end || unread.is_empty()) {
-                match ready!(stream.poll_next(context)) {
-                    Some(Ok(delta)) => unread.push_back(delta),
-                    Some(Err(error)) => {
-                        *open = None;
-                        return Poll::Ready(Err(error));
-                    }
-                    None => *answers = open.take().map(|stream| stream.answers().to_vec()),
+impl Reading {
+    /// Ready when there is something unread, or with `to_end` when there is no more to come.
+    fn poll(&mut self, context: &mut Context<'_>, to_end: bool) -> Poll<chaski::Result<()>> {
+        while let Some(stream) = self.open.as_mut().filter(|_| to_end || self.unread.is_empty()) {
+            match stream.poll_next(context) {
+                Poll::Ready(Some(Ok(delta))) => self.unread.push_back(delta),
+                Poll::Ready(Some(Err(error))) => {
+                    self.open = None;
+                    return Poll::Ready(Err(error));
+                }
+                Poll::Ready(None) => self.answers = self.open.take().map(|stream| stream.answers().to_vec()),
+                Poll::Pending => {
+                    self.reader = Some(context.waker().clone());
+                    return Poll::Pending;
                 }
             }
-            Poll::Ready(Ok(()))
-        })?;
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+#[pymethods]
+impl Stream {
+    fn wait(&self, py: Python<'_>, to_end: bool, wake: Option<Py<PyAny>>) -> PyResult<bool> {
+        let reading = self.reading.get()?;
+        let polled = self.courier.wait(py, wake, |context| lock(reading).poll(context, to_end))?;
         Ok(polled.map(OrRaise::or_raise)?.is_ready())
     }
 
-    fn take(&self) -> PyResult<Option<Piece>> {
-        Ok(lock(self.reading.get()?).unread.pop_front().map(|Delta { sample, token, added }| {
+    /// Blocks until there is a piece, or the end.
+    fn take(&self, py: Python<'_>) -> PyResult<Option<Piece>> {
+        let reading = self.reading.get()?;
+        let next = block_on(py, |context| {
+            let mut reading = lock(reading);
+            reading.poll(context, false).map_ok(|()| reading.unread.pop_front())
+        });
+        Ok(next?.or_raise()?.map(|Delta { sample, token, added }| {
             let (id, logprobs) = token.map(|token| (token.id, token.logprobs)).unzip();
             let calls = calls(&added.calls);
             (sample, id, logprobs.flatten().as_ref().map(scores), added.text, added.reasoning, calls)

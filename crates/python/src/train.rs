@@ -4,11 +4,12 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use chaski::Devices;
 use chaski::formats::Mix;
 use chaski::train::{self, Base, Event, Point, SaveOptions};
 use pyo3::prelude::*;
 
-use crate::error::{OrRaise, invalid};
+use crate::error::{OrRaise, invalid, raise};
 use crate::owned::{Owned, lock};
 use crate::waiting::interruptible;
 use crate::{info, reading};
@@ -59,6 +60,9 @@ impl Trainer {
     fn new(py: Python<'_>, model: PathBuf, data: PathBuf, options: &str) -> PyResult<Self> {
         let (loading, recipe) =
             reading(options, |options| Ok((options.model()?, options.recipe()?))).or_raise()?;
+        if matches!(loading.offload.devices, Devices::Named(_)) || loading.offload.layers > Some(0) {
+            return Err(raise("UnsupportedError", "training runs on the CPU: give no device or gpu_layers"));
+        }
         let full = recipe.full;
         let start = move |abandoned: &_| {
             let info = info::open(&model, loading, None, abandoned)?;

@@ -20,7 +20,7 @@ from chaski.errors import (
     StateError,
     UnsupportedError,
 )
-from chaski.info import ModelInfo, inspect
+from chaski.info import Device, ModelInfo, devices, inspect
 from chaski.model import Model
 from chaski.results import Chunk, Completion, Logprob, Stats, ToolCall, Usage
 from chaski.stream import Stream
@@ -32,6 +32,7 @@ __all__ = [
     "ClosedError",
     "Completion",
     "Context",
+    "Device",
     "DeviceError",
     "Error",
     "FileError",
@@ -52,5 +53,6 @@ __all__ = [
     "UnsupportedError",
     "Usage",
     "__version__",
+    "devices",
     "inspect",
 ]

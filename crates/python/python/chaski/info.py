@@ -1,4 +1,4 @@
-"""What is known of a model without its weights."""
+"""What is known of the GPUs, and of a model without its weights."""
 
 from __future__ import annotations
 
@@ -12,6 +12,26 @@ from typing_extensions import Unpack
 from chaski import _native
 from chaski._convert import to_json
 from chaski.options import OpenOptions, Path
+
+
+@dataclass(frozen=True)
+class Device:
+    """One of the machine's GPUs. Its `index`, or a part of its `name`, is a model's `device`."""
+
+    index: int
+    kind: Literal["discrete", "integrated", "virtual", "software"]
+    name: str
+    vendor: str
+    api: str
+    driver: str
+    memory: int
+    free_memory: int | None
+    """`None` if the driver does not say."""
+
+
+def devices() -> list[Device]:
+    """The machine's GPUs, with software adapters last."""
+    return [Device(**fields) for fields in _native.devices()]
 
 
 @dataclass(frozen=True)
@@ -34,6 +54,15 @@ class ModelInfo:
     def metadata(self) -> dict[str, Any]:
         """The keys and values in its file."""
         return dict(json.loads(self._native.metadata()))
+
+    @property
+    def gpu_layers(self) -> int:
+        """How many of its layers run on GPUs, or before loading would now."""
+        return self._native.gpu_layers()
+
+    def fits_on(self, device: Device) -> bool:
+        """Whether a GPU has room for all of it."""
+        return self._native.fits_on(device.index)
 
     def memory(
         self, context: int | None = None, *, sequences: int = 1, kv: Literal["f16", "q8_0"] = "f16"

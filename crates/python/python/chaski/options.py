@@ -19,8 +19,8 @@ Tool: TypeAlias = Mapping[str, Any] | Callable[..., Any]
 """A tool in the form of OpenAI's API, a function with type hints, or a pydantic model."""
 
 
-class OpenOptions(TypedDict, total=False):
-    """How a model is opened."""
+class FileOptions(TypedDict, total=False):
+    """How a model's files are read."""
 
     context: int | None
     threads: int | None
@@ -29,6 +29,17 @@ class OpenOptions(TypedDict, total=False):
     memory: int | None
     mmap: bool
     mlock: bool
+
+
+class OpenOptions(FileOptions, total=False):
+    """How a model is opened, and where it would run."""
+
+    device: int | str | None
+    gpu_layers: int | None
+    tensor_split: Sequence[float] | None
+    cpu_experts: int | None
+    gpu_memory: int | None
+    cooperative_matrices: bool
 
 
 class ModelOptions(OpenOptions, total=False):
@@ -116,7 +127,7 @@ class ContextOptions(TypedDict, total=False):
     kv: Literal["f16", "q8_0"]
 
 
-class TrainOptions(OpenOptions, total=False):
+class TrainOptions(FileOptions, total=False):
     """What is trained, and how. The names and defaults are those of `chaski finetune`."""
 
     full: bool

@@ -126,7 +126,9 @@ class _Actor:
     def __init__(
         self, model: str, loading: dict[str, Any], column: str, prefix: str, options: dict[str, Any]
     ) -> None:
-        self.model = Model(model, **loading)
+        # Ray hides other actors' GPUs only from CUDA and its like, which Chaski does not use.
+        reserved = ",".join(map(str, ray.get_gpu_ids()))
+        self.model = Model(model, **{"device": reserved or "cpu", **loading})
         self.column, self.prefix, self.options = column, prefix, options
         self.try_options()
 

@@ -60,7 +60,8 @@ class Usage:
     generation_seconds: float
 
 
-@dataclass(frozen=True)
+# Not frozen, which would slow the making of one for each token.
+@dataclass(slots=True)
 class Chunk:
     """What one token added to a reply. The texts of a reply's chunks join to its text."""
 

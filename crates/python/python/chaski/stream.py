@@ -6,12 +6,14 @@ import asyncio
 import functools
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
 from typing_extensions import Self
 
 from chaski import _native
 from chaski.results import Chunk, Completion, Logprob, T, ToolCall, Usage
+
+_Result = TypeVar("_Result")
 
 
 async def until(is_ready: Callable[[Callable[[], object]], bool]) -> None:
@@ -47,7 +49,7 @@ class Stream(Generic[T]):
 
     def results(self) -> list[Completion[T]]:
         """Waits for each of the `n` samples."""
-        self._block(to_end=True)
+        self._block(lambda: self._native.wait(True, None))
         return [self._completion(**answer) for answer in self._native.answers()]
 
     async def aresult(self) -> Completion[T]:
@@ -67,15 +69,24 @@ class Stream(Generic[T]):
         return self
 
     def __next__(self) -> Chunk:
-        self._block(to_end=False)
-        return self._take(StopIteration)
+        piece = self._block(self._native.take)
+        if piece is None:
+            raise StopIteration
+        sample, token, scores, text, reasoning, calls = piece
+        tool_calls = []
+        if calls:
+            tool_calls = self._tool_calls(calls, first=self._calls[sample])
+            self._calls[sample] += len(calls)
+        return Chunk(text, reasoning, tool_calls, token, Logprob(*scores) if scores else None, sample)
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Chunk:
         await self._wait(to_end=False)
-        return self._take(StopAsyncIteration)
+        for chunk in self:
+            return chunk
+        raise StopAsyncIteration
 
     def __enter__(self) -> Self:
         return self
@@ -89,9 +100,9 @@ class Stream(Generic[T]):
     async def __aexit__(self, *_: object) -> None:
         self.close()
 
-    def _block(self, to_end: bool) -> None:
+    def _block(self, wait: Callable[[], _Result]) -> _Result:
         try:
-            self._native.wait(to_end, None)
+            return wait()
         except KeyboardInterrupt:
             # A notebook keeps the traceback, and with it this stream.
             self.close()
@@ -100,15 +111,6 @@ class Stream(Generic[T]):
     async def _wait(self, to_end: bool) -> None:
         async with self._turn:
             await until(functools.partial(self._native.wait, to_end))
-
-    def _take(self, end: type[Exception]) -> Chunk:
-        piece = self._native.take()
-        if piece is None:
-            raise end
-        sample, token, scores, text, reasoning, calls = piece
-        tool_calls = self._tool_calls(calls, first=self._calls[sample])
-        self._calls[sample] += len(calls)
-        return Chunk(text, reasoning, tool_calls, token, Logprob(*scores) if scores else None, sample)
 
     def _tool_calls(self, calls: list[tuple[str, str, bool]], first: int = 0) -> list[ToolCall]:
         # Each turn has a longer prompt than the last, so ids differ in a conversation and repeat in a rerun.
