@@ -7,6 +7,7 @@ mod disk;
 mod embedding;
 mod exactness;
 mod generation;
+mod gpu;
 mod heads;
 mod model;
 mod options;

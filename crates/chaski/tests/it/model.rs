@@ -3,10 +3,10 @@
 use chaski::formats::Mix;
 use chaski::{Context, ContextOptions, Engine, Error, KvType, Model, ModelInfo, ModelOptions, Workload};
 
-use crate::support::{bits, cold, distance, feed, tokens, twin, twin_folder, twin_path};
+use crate::support::{bits, cold, distance, feed, on_cpu, tokens, twin, twin_folder, twin_path};
 
 fn load_with(change: impl FnOnce(&mut ModelOptions)) -> Result<Model, Error> {
-    let mut options = ModelOptions::default();
+    let mut options = on_cpu();
     change(&mut options);
     Model::load_with(twin_path("llama"), &options)
 }
@@ -23,11 +23,7 @@ fn mapped_read_and_locked_weights_give_the_same_bits() {
 #[test]
 fn a_folder_can_be_quantised_as_it_loads() {
     let [plain, small] = [None, Some(Mix::Q8_0)].map(|quantize| {
-        Model::load_with(
-            twin_folder("llama").join("hf"),
-            &ModelOptions { quantize, ..ModelOptions::default() },
-        )
-        .unwrap()
+        Model::load_with(twin_folder("llama").join("hf"), &ModelOptions { quantize, ..on_cpu() }).unwrap()
     });
     let weights = |model: &Model| model.info().estimate(&Workload::new(1)).model;
     assert!(weights(&small) < weights(&plain));

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use chaski::formats::{GgufWriter, Metadata, ModelFiles, Tensor};
 use chaski::sampling::{Draw, LogitProcessor};
 use chaski::{
-    Batch, Completion, Context, Engine, EngineOptions, Model, ModelOptions, Output, Request, Sampling,
-    Speculation, Stream,
+    Batch, Completion, Context, Devices, Engine, EngineOptions, Model, ModelOptions, Offload, Output,
+    Request, Sampling, Speculation, Stream,
 };
 use tempfile::TempDir;
 
@@ -23,8 +23,16 @@ pub fn twin_path(name: &str) -> PathBuf {
     twin_folder(name).join("model.gguf")
 }
 
+/// The default options, but for a machine's GPU, which only the tests of GPUs use.
+pub fn on_cpu() -> ModelOptions {
+    ModelOptions {
+        offload: Offload { devices: Devices::Cpu, ..Offload::default() },
+        ..ModelOptions::default()
+    }
+}
+
 pub fn load(path: impl AsRef<Path>) -> Model {
-    Model::load_with(path, &ModelOptions { threads: Some(1), ..ModelOptions::default() }).unwrap()
+    Model::load_with(path, &ModelOptions { threads: Some(1), ..on_cpu() }).unwrap()
 }
 
 pub fn twin(name: &str) -> Model {
@@ -42,6 +50,11 @@ pub fn parse<T: serde::de::DeserializeOwned>(value: &serde_json::Value) -> T {
 
 /// A twin with changes. Its weights are packed at load, so its file may go.
 pub fn altered(name: &str, change: impl FnOnce(&mut Metadata, &mut Vec<Tensor>)) -> Model {
+    load(altered_file(name, change).path().join("model.gguf"))
+}
+
+/// A folder that holds a twin with changes, as `model.gguf`.
+pub fn altered_file(name: &str, change: impl FnOnce(&mut Metadata, &mut Vec<Tensor>)) -> TempDir {
     let files = ModelFiles::open(twin_path(name)).unwrap();
     let mut tensors = files.tensors().iter().map(|info| files.tensor(&info.name).unwrap().unwrap()).collect();
     let mut metadata = files.metadata().clone();
@@ -49,7 +62,7 @@ pub fn altered(name: &str, change: impl FnOnce(&mut Metadata, &mut Vec<Tensor>))
     let scratch = TempDir::new().unwrap();
     let path = scratch.path().join("model.gguf");
     GgufWriter::new(metadata).with_tensors(tensors).write(&path).unwrap();
-    load(path)
+    scratch
 }
 
 /// SplitMix64.

@@ -50,7 +50,7 @@ fn two_cpus() -> Option<Vec<CpuSet>> {
 #[test]
 fn a_request_goes_to_the_worker_that_has_its_prefix() {
     let Some(cores) = two_cpus() else { return };
-    let options = ModelOptions { copy_per_node: true, ..ModelOptions::default() };
+    let options = ModelOptions { copy_per_node: true, ..crate::support::on_cpu() };
     let model = Model::load_with(twin_path("llama"), &options).unwrap();
     let engine = engine(&model, |options| (options.cores, options.parallel) = (cores, Some(3)));
     assert_eq!(engine.parallel(), 6);

@@ -5,6 +5,7 @@ mod batch;
 #[cfg(unix)]
 mod chat;
 mod completions;
+mod devices;
 mod files;
 mod finetune;
 mod measure;

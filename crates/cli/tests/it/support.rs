@@ -27,11 +27,13 @@ pub fn text(path: &Path) -> &str {
     path.to_str().unwrap()
 }
 
-/// The binary, with no way to the network or to the user's caches.
+/// The binary, with no way to the network, the user's caches or a GPU.
 pub fn chaski(words: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_chaski"));
     command.args(words).env("HF_HUB_OFFLINE", "1").env("HF_HUB_CACHE", env!("CARGO_TARGET_TMPDIR"));
-    command.env_remove("CHASKI_LOG");
+    command.env_remove("CHASKI_LOG").env("CHASKI_DEVICE", "cpu");
+    // Without this, Mesa's drivers complain on standard error.
+    command.env("XDG_RUNTIME_DIR", env!("CARGO_TARGET_TMPDIR"));
     command
 }
 

@@ -5,6 +5,7 @@ mod controls;
 mod cuts;
 mod describing;
 mod exports;
+mod gpu;
 mod heads;
 mod layouts;
 mod oracle;

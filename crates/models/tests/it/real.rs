@@ -4,6 +4,7 @@ use std::path::Path;
 
 use chaski_cpu::Isa;
 
+use crate::gpu::whole_and_half;
 use crate::oracle::{Expected, Start, cpu, cpu_on};
 
 /// The CPU back end rounds keys and values to f16, which moves a log-probability by up to 0.004 in
@@ -38,6 +39,11 @@ fn bf16_products_stay_nearer_than_transformers_in_bfloat16() {
 #[test]
 fn smollm2_matches_transformers() {
     assert_matches(SMOLLM2);
+}
+
+#[test]
+fn smollm2_matches_transformers_on_a_gpu() {
+    assert!(whole_and_half().iter().all(|start| distance(SMOLLM2, start) <= TOLERANCE));
 }
 
 #[test]

@@ -54,6 +54,35 @@ proptest! {
     }
 
     #[test]
+    fn the_logits_needed_give_the_whole_rows_sample(
+        logits in rows(),
+        history in vec(0usize..12, 0..30),
+        top_k in select(&[1, 3, 40]),
+        temperature in select(&[0.0, 0.7, 5.0]),
+        repetition_penalty in select(&[1.0, 1.0, 9.0, 0.2]),
+        presence_penalty in select(&[0.0, 0.0, 20.0, -20.0]),
+        multiplier in select(&[0.0, 30.0]),
+        bias in select(&[OUT, -9.0, 0.0, 15.0]),
+        last_n in 1usize..8,
+    ) {
+        let mut ranked: Vec<usize> = (0..logits.len()).collect();
+        ranked.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
+        let raises = repetition_penalty < 1.0 || presence_penalty < 0.0 || bias > 0.0;
+        let history: Vec<u32> = history.iter().map(|&rank| ranked[rank % ranked.len()] as u32).collect();
+        let dry = Dry { multiplier, last_n, allowed_length: 1, ..Dry::default() };
+        let settings = Sampling {
+            top_k, temperature, repetition_penalty, presence_penalty, dry, penalty_last_n: last_n,
+            logit_bias: vec![(ranked[0] as u32, bias)], candidates: 50, top_p: 0.99, typical_p: 0.99,
+            ..Sampling::neutral()
+        };
+        prop_assert_eq!(settings.logits_needed().is_none(), raises);
+        let mut shortlist = logits.clone();
+        ranked.iter().skip(settings.logits_needed().unwrap_or(usize::MAX)).for_each(|&token| shortlist[token] = OUT);
+        let (sampler, draw) = (sampler(settings, logits.len()), Draw::after(&history, 0));
+        prop_assert_eq!(sampler.sample(&shortlist, &draw).ok(), sampler.sample(&logits, &draw).ok());
+    }
+
+    #[test]
     fn logprobs_are_the_models_own(logits in rows(), top in 0usize..12) {
         let settings = Sampling { logprobs: Some(top), logit_bias: vec![(0, 100.0)], ..Sampling::default() };
         let sample = sampler(settings, logits.len()).sample(&logits, &Draw::default()).unwrap();
