@@ -64,6 +64,18 @@ typedef enum ChaskiStatus {
   CHASKI_FAILED = 15,
 } ChaskiStatus;
 
+// What sort of thing a GPU is.
+typedef enum ChaskiGpuKind {
+  // A card with memory of its own.
+  CHASKI_GPU_DISCRETE = 1,
+  // Part of the processor, which shares its memory.
+  CHASKI_GPU_INTEGRATED = 2,
+  // A host's GPU, seen from a virtual machine.
+  CHASKI_GPU_VIRTUAL = 3,
+  // A driver that runs on the CPU. It is used only if it is named.
+  CHASKI_GPU_SOFTWARE = 4,
+} ChaskiGpuKind;
+
 // How much a line of the log matters.
 typedef enum ChaskiLogLevel {
   // Something failed.
@@ -195,6 +207,22 @@ typedef struct ChaskiToken {
 // token lasts until the callback returns.
 typedef bool (*ChaskiTokenCallback)(const struct ChaskiToken *token, void *user_data);
 
+// One of the machine's GPUs.
+typedef struct ChaskiGpu {
+  // The option "device" takes this, or part of the name.
+  size_t index;
+  // What sort of thing it is.
+  enum ChaskiGpuKind kind;
+  // Its bytes of memory.
+  size_t memory;
+  // Its name.
+  char name[256];
+  // Who makes it.
+  char vendor[64];
+  // How it is reached, such as "Vulkan".
+  char api[32];
+} ChaskiGpu;
+
 // Called with each line, on any thread and perhaps on several at once. It must not call the library.
 typedef void (*ChaskiLogCallback)(enum ChaskiLogLevel level, const char *message, void *user_data);
 
@@ -228,6 +256,10 @@ typedef struct ChaskiMemory {
   size_t compute;
   // Those three, with the tokenizer and the library itself.
   size_t total;
+  // The part of the total that is on GPUs.
+  size_t gpu;
+  // The layers that would run there.
+  size_t gpu_layers;
 } ChaskiMemory;
 
 // A reply so far. The fields from `cached_tokens` on are 0 unless it ran to its own end.
@@ -401,6 +433,16 @@ enum ChaskiStatus chaski_engine_shutdown(const struct ChaskiEngine *engine);
 
 // Frees an engine. Its workers stop when its replies have ended or been freed.
 void chaski_engine_free(struct ChaskiEngine *engine);
+
+// Lists the machine's GPUs. With no driver there are none.
+enum ChaskiStatus chaski_gpus(struct ChaskiGpu *gpus, size_t capacity, size_t *needed);
+
+// Lists those that have room for all of a model, with the options of a model.
+enum ChaskiStatus chaski_gpus_for(const char *path,
+                                  const struct ChaskiOptions *options,
+                                  struct ChaskiGpu *gpus,
+                                  size_t capacity,
+                                  size_t *needed);
 
 // Logs at `level` ("off", "error", "warn", "info" or "debug") to a callback, or with NULL to
 // standard error. Until then the level is CHASKI_LOG's, or "off". Once this returns, an earlier

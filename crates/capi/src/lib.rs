@@ -12,6 +12,7 @@ mod args;
 mod context;
 mod embed;
 mod engine;
+mod gpu;
 mod log;
 mod model;
 mod options;

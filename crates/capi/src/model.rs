@@ -4,7 +4,7 @@ use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
 use chaski::options::Options;
-use chaski::{Model, ModelInfo};
+use chaski::{MemoryUse, Model, ModelInfo};
 
 use crate::args::{Buffer, create, field, file_path, give, given};
 use crate::options::{ChaskiOptions, read};
@@ -45,6 +45,10 @@ pub struct ChaskiMemory {
     pub compute: usize,
     /// Those three, with the tokenizer and the library itself.
     pub total: usize,
+    /// The part of the total that is on GPUs.
+    pub gpu: usize,
+    /// The layers that would run there.
+    pub gpu_layers: usize,
 }
 
 fn describe(info: &ModelInfo) -> ChaskiDescription {
@@ -89,11 +93,17 @@ pub unsafe extern "C" fn chaski_estimate(
             let info = ModelInfo::open_with(path, &options.model()?)?;
             options.workload(info.description().trained_context).map(|workload| (info, workload))
         })?;
+        let sum = |bytes: MemoryUse| bytes.model.saturating_add(bytes.cache).saturating_add(bytes.compute);
         let bytes = info.estimate(&workload);
-        let total = [bytes.model, bytes.cache, bytes.compute]
-            .into_iter()
-            .fold(info.overhead(), usize::saturating_add);
-        Ok(ChaskiMemory { weights: bytes.model, cache: bytes.cache, compute: bytes.compute, total })
+        let on_gpus = info.estimate_by_device(&workload).into_iter().filter(|share| share.gpu.is_some());
+        Ok(ChaskiMemory {
+            weights: bytes.model,
+            cache: bytes.cache,
+            compute: bytes.compute,
+            total: sum(bytes).saturating_add(info.overhead()),
+            gpu: sum(on_gpus.map(|share| share.bytes).sum()),
+            gpu_layers: info.gpu_layers(),
+        })
     })
 }
 

@@ -11,7 +11,7 @@ ChaskiOptions *options(const char *json) {
 
 ChaskiModel *load(const char *path) {
     ChaskiModel *model;
-    OK(chaski_model_load(path, options("{\"threads\": 1}"), &model));
+    OK(chaski_model_load(path, options("{\"threads\": 1, \"device\": \"cpu\"}"), &model));
     return model;
 }
 
@@ -35,6 +35,7 @@ int main(int argc, char **argv) {
     test_models();
     test_contexts();
     test_engines();
+    test_gpus();
     test_misuse();
     chaski_options_free(last_options);
     puts("The C tests passed.");

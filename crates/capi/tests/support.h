@@ -47,4 +47,5 @@ ChaskiSummary summary_of(const ChaskiReply *reply);
 void test_models(void);
 void test_contexts(void);
 void test_engines(void);
+void test_gpus(void);
 void test_misuse(void);
