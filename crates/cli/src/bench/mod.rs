@@ -149,6 +149,11 @@ pub fn run(args: BenchArgs) -> Result<()> {
         }
     }
     if args.json {
+        // The limits may have risen since a row was measured.
+        let against_best = |Measurement { case, runs, .. }| {
+            Measurement::new(case, runs, least_seconds(&case, &context, &footprint, &limits))
+        };
+        let results: Vec<_> = results.into_iter().map(against_best).collect();
         let report = json!({
             "model": args.model.get(),
             "device": model.device(),
