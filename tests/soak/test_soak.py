@@ -1,4 +1,4 @@
-"""A long mixed load on a cache that is too small for it. SOAK_MINUTES sets the length; Linux only."""
+"""A long mixed load on a cache that is too small for it. Linux only. SOAK_MINUTES sets the length."""
 
 import json
 import os
@@ -18,7 +18,7 @@ from harness import TWINS, Server, twin, wait_until
 SECONDS = float(os.environ.get("SOAK_MINUTES", "20")) * 60
 CLIENTS = 8
 # A burst overfills the cache, and the pause after it keeps the load light.
-PAUSE = 2
+PAUSE = float(os.environ.get("SOAK_PAUSE", "2"))
 ADAPTERS = TWINS.parent / "adapters"
 MODEL = [twin("llama"), "-t", 1, "-c", 512, "--chat-template", "chatml", "--lora-init-without-apply"]
 MODEL += ["--lora", ADAPTERS / "llama/peft", "--lora", ADAPTERS / "llama-second/adapter.gguf"]
@@ -113,7 +113,11 @@ def test_memory_stays_flat_no_block_leaks_and_replies_equal_their_solo_runs(solo
     draw, done, memory = random.Random(1), Counter(), []
     disk = ["--disk-cache", tmp_path, "--disk-cache-size", 2]
     with Server(*MODEL, *disk, "-np", 4) as server, ThreadPoolExecutor(CLIENTS) as pool:
-        at_rest, end = descriptors(server), time.monotonic() + SECONDS
+        at_rest = descriptors(server)
+        # Stored responses take more memory until there are 1,024, which would pass for a leak.
+        stored = {"input": words(0, 200), "max_output_tokens": 64, "ignore_eos": True}
+        list(pool.map(lambda _: server.call("/v1/responses", stored), range(1024)))
+        end = time.monotonic() + SECONDS
         while time.monotonic() < end:
             draws = [random.Random(draw.random()) for _ in range(2 * CLIENTS)]
             done.update(pool.map(lambda own: act(server, solo, own), draws))
@@ -127,8 +131,7 @@ def test_memory_stays_flat_no_block_leaks_and_replies_equal_their_solo_runs(solo
         counts = {name: server.metric(f"{name}_total") for name in ["requests_set_aside", "cached_tokens"]}
         print(f"\n{dict(done)}\n{counts}\nMiB in each quarter: {quarters}")
         assert all(counts.values())
-        # Stored responses still add a few kilobytes each, up to their limit.
-        assert quarters[3] < quarters[1] + 4
+        assert quarters[3] < quarters[1] + 2
         # This needs every block, so none was lost.
         assert server.call("/completion", {"prompt": [9] * 500, "ignore_eos": True})["tokens_predicted"] == 12
         assert sum(file.stat().st_size for file in tmp_path.rglob("*") if file.is_file()) <= 2 << 20
