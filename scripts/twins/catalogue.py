@@ -276,6 +276,14 @@ TWINS = {
         expected.of_classifier,
         converter=convert.keeping_pooler,
     ),
+    "distilbert-reranker": Twin(
+        "DistilBertForSequenceClassification",
+        {"dim": 32, "hidden_dim": 32, "n_layers": 2, "n_heads": 4, "max_position_embeddings": 256}
+        | {"num_labels": 1},
+        vocabularies.word_piece,
+        expected.of_classifier,
+        converter=convert.keeping_no_folder,
+    ),
     "xlm-roberta": Twin(
         "XLMRobertaModel", LEARNED | {"type_vocab_size": 1}, vocabularies.xlm_roberta, pooling="cls"
     ),

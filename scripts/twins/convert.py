@@ -64,6 +64,12 @@ def keeping_pooler(folder: Path, out: Path) -> None:
     with_other_tensors(folder, out, renamed)
 
 
+def keeping_no_folder(folder: Path, out: Path) -> None:
+    """For a model that Chaski runs only as the architecture that the converter makes of it."""
+    with_llama_cpp(folder, out)
+    shutil.rmtree(folder)
+
+
 def stacking_head_norms(folder: Path, out: Path) -> None:
     """The converter means to stack StableLM's norms for each head, but fails to."""
     stacks = defaultdict(list)
