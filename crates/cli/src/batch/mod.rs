@@ -121,7 +121,11 @@ impl Work<'_> {
                     self.receive_until(2 * self.local.parallel())?;
                     self.local.send(origin, route, body);
                 }
-                Err(error) => self.record(&origin, Err(&format!("{error:#}")))?,
+                Err(error) => {
+                    // Or a long run of bad lines would all pass a few results, and be held in the sorting.
+                    self.receive_until(self.local.pending().saturating_sub(1))?;
+                    self.record(&origin, Err(&format!("{error:#}")))?;
+                }
             }
         }
         Ok(())
