@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek};
 use std::path::Path;
 
+use anyhow::{Result, ensure};
 use chaski_server::limits::BODY_BYTES;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use xxhash_rust::xxh3::xxh3_64;
@@ -35,6 +36,21 @@ impl Input {
         let mut copy = tempfile::tempfile()?;
         io::copy(&mut pipe, &mut copy)?;
         Ok(Self(copy))
+    }
+
+    /// Counts its lines. A JSON list is refused, since its last item alone would pass for a line.
+    pub fn count(&mut self) -> Result<u64> {
+        let (mut count, mut opens_list, mut closes_list) = (0, false, false);
+        for line in self.lines()? {
+            let text = line?.text.unwrap_or_default();
+            opens_list |= count == 0 && text.starts_with('[');
+            (count, closes_list) = (count + 1, text.ends_with(']'));
+        }
+        ensure!(
+            !(opens_list && closes_list),
+            "it is a JSON list: give a request on each line, as `jq -c '.[]'` does"
+        );
+        Ok(count)
     }
 
     /// The lines that are not blank, from the start.

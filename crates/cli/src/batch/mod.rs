@@ -63,11 +63,11 @@ pub fn run(args: BatchArgs) -> Result<()> {
     let (input_name, output_name) = (input_path.display(), output_path.display());
     let unreadable = || format!("cannot read {input_name}");
     let mut input = Input::open(&input_path).with_context(unreadable)?;
-    let total = input.lines()?.try_fold(0, |count, line| line.map(|_| count + 1)).with_context(unreadable)?;
+    let total = input.count().with_context(unreadable)?;
     let mut output =
         Output::open(&output_path, settings).with_context(|| format!("cannot write {output_name}"))?;
     (output.resume(input.lines()?))
-        .with_context(|| format!("cannot go on from {output_name}; delete it, or choose another -o"))?;
+        .with_context(|| format!("cannot go on from {output_name}; choose another -o"))?;
 
     let mut tally = Tally::new(total, output.lines().count());
     if output.lines().count() < total {

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, ensure};
 use chaski_server::Reply;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::input::Line;
 
@@ -30,7 +30,8 @@ const SYNC_EVERY: Duration = Duration::from_secs(10);
 pub struct Origin {
     pub line: usize,
     pub digest: u64,
-    pub custom_id: Value,
+    /// JSON, as the line spells it.
+    pub custom_id: String,
 }
 
 /// What is read back from a result.

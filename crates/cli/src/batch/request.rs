@@ -1,6 +1,9 @@
 //! Turns a line into a request for one of the server's routes.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::input::Line;
@@ -28,10 +31,11 @@ pub struct Request {
 
 /// Without `has_limit`, a bare prompt is continued to its end, not for the 16 tokens of its route.
 pub fn parse(line: &Line, has_limit: bool) -> (Origin, Result<Request>) {
-    let mut origin = Origin { line: line.number, digest: line.digest(), custom_id: Value::Null };
+    let custom_id = custom_id(line).unwrap_or("null").to_owned();
+    let origin = Origin { line: line.number, digest: line.digest(), custom_id };
     let request = fields(line).and_then(|mut fields| {
-        origin.custom_id = fields.shift_remove("custom_id").unwrap_or_default();
-        let is_wrapped = fields.contains_key("body") || fields.contains_key("url");
+        fields.shift_remove("custom_id");
+        let is_wrapped = is_wrapped(&fields);
         let (route, mut body) = if is_wrapped { unwrap(fields)? } else { (implied_route(&fields)?, fields) };
         if route == COMPLETIONS && !is_wrapped && !has_limit {
             body.entry("n_predict").or_insert((-1).into());
@@ -42,6 +46,20 @@ pub fn parse(line: &Line, has_limit: bool) -> (Origin, Result<Request>) {
         Ok(Request { route, prefix, body: Value::Object(body).to_string() })
     });
     (origin, request)
+}
+
+/// It is not parsed, which would round a long number.
+fn custom_id(line: &Line) -> Option<&str> {
+    let mut fields: HashMap<String, &RawValue> = serde_json::from_str(line.text.as_ref().ok()?).ok()?;
+    fields.remove("custom_id").map(RawValue::get)
+}
+
+/// Whether a line is in OpenAI's batch format. A bare one may have a `url` or a `body` among its own data.
+fn is_wrapped(fields: &Map<String, Value>) -> bool {
+    let (url, body) = (fields.get("url"), fields.get("body"));
+    body.is_some_and(Value::is_object)
+        || url.and_then(Value::as_str).is_some_and(|url| url.starts_with("/v1/"))
+        || (url.or(body).is_some() && implied_route(fields).is_err())
 }
 
 fn fields(line: &Line) -> Result<Map<String, Value>> {

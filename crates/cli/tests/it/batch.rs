@@ -142,6 +142,33 @@ fn a_bad_line_gets_an_error_and_is_tried_again_once_mended() {
 }
 
 #[test]
+fn a_line_keeps_its_id_and_may_carry_data_of_its_own() {
+    let id = r#""custom_id":340282366920938463463374607431768211455"#;
+    let bare = r#""prompt": "Go", "max_tokens": 2, "seed": 1"#;
+    let job = Job::new(format!(
+        r#"{{{id}, {bare}}}
+        {{{id}, {bare}, "url": "https://example.com/a", "body": "A page"}}
+        {{{id}, "prompt": "half an emoji: \ud83d"}}
+        {{{id}, "url": "/v1/responses", "input": "Go"}}"#
+    ));
+    let results = job.run();
+    assert_eq!(job.written().matches(id).count(), 4);
+    assert_eq!(answers(&results)[0][2], answers(&results)[1][2]);
+    let codes: Vec<_> = results.iter().map(|result| result["error"]["code"].as_str()).collect();
+    assert_eq!(codes, [None, None, Some("invalid_line"), Some("invalid_line")]);
+}
+
+#[test]
+fn a_json_list_is_refused_whole() {
+    let request = r#"{"prompt": "Go"}"#;
+    for list in [format!("[{request}]"), format!("[\n{request},\n{request}\n]\n")] {
+        let job = Job::new(list);
+        job.command().refuses("", &["a JSON list"]);
+        assert!(!job.output.exists());
+    }
+}
+
+#[test]
 fn a_file_gives_the_same_results_however_it_was_saved() {
     let input = prompts(3, 4).replacen('\n', "\n \n", 1);
     let clean = Job::new(&input).run();
