@@ -351,7 +351,8 @@ enum ChaskiStatus chaski_context_set_adapters(const struct ChaskiContext *contex
                                               const struct ChaskiScaledAdapter *adapters,
                                               size_t count);
 
-// Sets the callback that can stop a long call and leave the sequence as it was. NULL removes it.
+// Sets the callback that can stop a long call. NULL removes it. A stopped chaski_context_evaluate
+// leaves the sequence as it was. After a stopped start or step, start again.
 enum ChaskiStatus chaski_context_set_abort(const struct ChaskiContext *context,
                                            ChaskiAbortCallback callback,
                                            void *user_data);

@@ -113,7 +113,8 @@ pub unsafe extern "C" fn chaski_context_set_adapters(
     guard(|| Ok(hold(context)?.context.set_adapters(adapter_set(adapters, count)?)?))
 }
 
-/// Sets the callback that can stop a long call and leave the sequence as it was. NULL removes it.
+/// Sets the callback that can stop a long call. NULL removes it. A stopped chaski_context_evaluate
+/// leaves the sequence as it was. After a stopped start or step, start again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn chaski_context_set_abort(
     context: Option<&ChaskiContext>,
