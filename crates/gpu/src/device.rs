@@ -16,6 +16,8 @@ use crate::{AdapterInfo, AdapterKind};
 pub(crate) const SHARDS: usize = 4;
 /// Addresses are 32 bits, and some drivers' are signed.
 const LARGEST_BINDING: usize = (1 << 31) - 256;
+/// Smaller buffers share blocks of this size. In larger blocks, each layer's cache could waste half of one.
+const SHARED_BLOCK: u64 = 8 << 20;
 /// Drivers reset a stuck device after some seconds. This covers those that do not.
 const PATIENCE: Duration = Duration::from_secs(300);
 
@@ -135,6 +137,7 @@ fn choose_paths(adapter: &wgpu::Adapter, info: &AdapterInfo, options: GpuOptions
     Paths {
         subgroups: adapter.features().contains(Features::SUBGROUP) && options.subgroups != Some(false),
         packed_dots: options.packed_dots.unwrap_or(has_byte_dots),
+        marks_coherence: info.api == "Vulkan",
         stage_threads: if options.narrow_stages.unwrap_or(is_software) { THREADS / 4 } else { THREADS },
         matrices: matrix_units(adapter).filter(|_| options.cooperative_matrices),
     }
@@ -165,6 +168,7 @@ impl Gpu {
         let paths = choose_paths(adapter, &info, options);
         let mut required_features = Features::IMMEDIATES;
         required_features.set(Features::SUBGROUP, paths.subgroups);
+        required_features.set(Features::MEMORY_DECORATION_COHERENT, paths.marks_coherence);
         let mut experimental_features = wgpu::ExperimentalFeatures::disabled();
         if paths.matrices.is_some() {
             required_features |= MATRIX_FEATURES;
@@ -178,7 +182,9 @@ impl Gpu {
             required_features,
             required_limits: limits,
             experimental_features,
-            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            memory_hints: wgpu::MemoryHints::Manual {
+                suballocated_device_memory_block_size: SHARED_BLOCK..SHARED_BLOCK,
+            },
             ..Default::default()
         };
         let (device, queue) =

@@ -27,6 +27,8 @@ pub const SETTING_WORDS: usize = 32;
 pub struct Paths {
     pub subgroups: bool,
     pub packed_dots: bool,
+    /// Whether a barrier shows threads each other's writes only in buffers marked coherent, as on Vulkan.
+    pub marks_coherence: bool,
     /// Threads in a workgroup of a stage, in place of [`THREADS`].
     pub stage_threads: usize,
     /// The size of the cooperative matrices for large products.
@@ -45,6 +47,7 @@ pub enum Kernel {
     DeltaRule { sharded: bool, held: usize },
     LowRank,
     Top,
+    Tally,
     Rate(Rate),
 }
 
@@ -164,6 +167,7 @@ impl Kernel {
                 source.code(shaders!("weights", "low_rank"))
             }
             Self::Top => source.given::<Choosing>().count("CANDIDATES", CANDIDATES).code(shaders!("top")),
+            Self::Tally => source.code(shaders!("tally")),
             Self::Rate(rate) => source
                 .given::<Measuring>()
                 .with(Rate::declare)
@@ -177,7 +181,11 @@ impl Kernel {
         };
         let threads = if matches!(self, Self::Stage { .. }) { paths.stage_threads } else { THREADS };
         source.count("THREADS", threads).count("NONE", NONE as usize).code(lanes).code(shaders!("common"));
-        std::mem::take(&mut source.0)
+        // Only in a stage does a thread read values that another has written.
+        if paths.marks_coherence && matches!(self, Self::Stage { .. }) {
+            source.code("@coherent\n");
+        }
+        std::mem::take(&mut source.code(shaders!("values")).0)
     }
 }
 
@@ -188,7 +196,7 @@ mod tests {
     use super::*;
 
     fn every_kernel() -> Vec<Kernel> {
-        let mut all = vec![Kernel::Grouping, Kernel::LowRank, Kernel::Top];
+        let mut all = vec![Kernel::Grouping, Kernel::LowRank, Kernel::Top, Kernel::Tally];
         all.extend([Rate::Copy, Rate::Floats, Rate::Bytes, Rate::Matrices].map(Kernel::Rate));
         all.extend(WeightType::ALL.iter().map(|&kind| Kernel::FewTokens { kind, tokens: 4 }));
         all.extend([WeightType::Q4_K, WeightType::F16].map(|kind| Kernel::ManyTokens { kind }));
@@ -203,13 +211,35 @@ mod tests {
         all
     }
 
+    const METAL: Paths = Paths {
+        subgroups: true,
+        packed_dots: false,
+        marks_coherence: false,
+        stage_threads: THREADS,
+        matrices: None,
+    };
+
+    /// A software adapter has no caches to go stale, so no result would show this.
+    #[test]
+    fn on_vulkan_a_storage_barrier_comes_with_coherent_values() {
+        let sources = every_kernel()
+            .into_iter()
+            .map(|kernel| kernel.source(Paths { marks_coherence: true, matrices: Some(8), ..METAL }));
+        let fenced: Vec<_> = sources.filter(|source| source.contains("storageBarrier")).collect();
+        assert!(!fenced.is_empty());
+        for module in fenced.iter().map(|source| wgsl::parse_str(source).unwrap()) {
+            let mut globals = module.global_variables.iter().map(|(_, global)| global);
+            let values = globals.find(|global| global.name.as_deref() == Some("values")).unwrap();
+            assert!(values.memory_decorations.contains(naga::MemoryDecorations::COHERENT));
+        }
+    }
+
     /// No Mac is needed for this. Its own compiler is the only step left untried.
     #[test]
     fn every_kernel_translates_to_metal_and_fits_its_workgroup_memory() {
-        let paths = Paths { subgroups: true, packed_dots: false, stage_threads: THREADS, matrices: None };
-        let tiled = [WeightType::Q4_K, WeightType::F16].map(|kind| (Kernel::ManyTokens { kind }, paths));
+        let tiled = [WeightType::Q4_K, WeightType::F16].map(|kind| (Kernel::ManyTokens { kind }, METAL));
         let with_matrices =
-            every_kernel().into_iter().map(|kernel| (kernel, Paths { matrices: Some(8), ..paths }));
+            every_kernel().into_iter().map(|kernel| (kernel, Paths { matrices: Some(8), ..METAL }));
         let mut faults = String::new();
         for (kernel, paths) in with_matrices.chain(tiled) {
             let source = kernel.source(paths);

@@ -9,8 +9,9 @@ use wgpu::BufferUsages;
 use crate::Gpu;
 use crate::commands::{Commands, Dispatch};
 use crate::device::{Memory, SHARDS};
+use crate::kernels::{Kernel, SETTING_WORDS};
 
-/// Kernels read four floats at a time, past the last if need be. The table's hold a step's number.
+/// Kernels read four floats at a time, past the last if need be.
 const SLACK_BYTES: usize = 16;
 /// The least that any device allows along one side of a grid.
 const GRID_SIDE: usize = 65535;
@@ -18,6 +19,10 @@ const GRID_SIDE: usize = 65535;
 /// A fraction of a second on a small GPU. Drivers reset a device that spends some seconds on one
 /// submission, so a long prompt's step is handed over in several, without waiting between them.
 const MACS_AT_ONCE: usize = 100_000_000_000;
+
+/// Ends each submission. wgpu does not tell when Metal gives one up, but the count then falls short.
+const TALLY: Dispatch =
+    Dispatch { kernel: Kernel::Tally, binding: None, grid: [1; 3], settings: [0; SETTING_WORDS], macs: 0 };
 
 /// The bytes in each buffer.
 #[derive(Clone, Copy, Debug, Default)]
@@ -68,6 +73,8 @@ pub struct Workspace {
     group: Option<wgpu::BindGroup>,
     /// For kernels that use none of the cache.
     no_cache: wgpu::BindGroup,
+    /// The first buffer of that group, where the device keeps its own count of `submissions`.
+    tally: wgpu::Buffer,
     submissions: u32,
 }
 
@@ -105,6 +112,7 @@ impl Workspace {
             group: None,
             no_cache: gpu
                 .bind(&gpu.0.layouts.cache, &unused.iter().map(|memory| &memory.buffer).collect::<Vec<_>>()),
+            tally: unused[0].buffer.clone(),
             submissions: 0,
         })
     }
@@ -168,11 +176,11 @@ impl Workspace {
             self.submit(rest.split_off(..count).expect("some of them"))?;
         }
         let mut encoder = self.encode(rest);
-        let ([table, values, operands, target], queue) = (&self.buffers, &self.gpu.0.queue);
+        let ([_, values, operands, target], queue) = (&self.buffers, &self.gpu.0.queue);
         let mut filled = 0;
-        let mut fetch = |source: &Memory, bytes: Range<usize>| {
+        let mut fetch = |source: &wgpu::Buffer, bytes: Range<usize>| {
             encoder.copy_buffer_to_buffer(
-                &source.buffer,
+                source,
                 bytes.start as u64,
                 &target.buffer,
                 filled,
@@ -181,13 +189,10 @@ impl Workspace {
             filled += bytes.len() as u64;
         };
         for wanted in wanted.iter().filter(|wanted| wanted.words() > 0) {
-            fetch(if matches!(wanted, Wanted::Values(_)) { values } else { operands }, wanted.bytes());
+            let source = if matches!(wanted, Wanted::Values(_)) { values } else { operands };
+            fetch(&source.buffer, wanted.bytes());
         }
-        // A submission's number comes back last, which shows up one that a driver gave up on in silence.
-        self.submissions = self.submissions.wrapping_add(1);
-        let (number, place) = (self.submissions.to_ne_bytes(), table.bytes() - 4);
-        queue.write_buffer(&table.buffer, place as u64, &number);
-        fetch(table, place..place + 4);
+        fetch(&self.tally, 0..4);
         queue.submit([encoder.finish()]);
 
         let (sender, mapped) = mpsc::channel();
@@ -197,20 +202,21 @@ impl Workspace {
         mapped.recv().map_err(|error| lose(&error))?.map_err(|error| lose(&error))?;
         let view = target.buffer.get_mapped_range(..filled).map_err(|error| lose(&error))?;
         results.copy_from_slice(&view[..results.len()]);
-        let is_complete = view[results.len()..] == number;
+        let is_complete = view[results.len()..] == self.submissions.to_ne_bytes();
         drop(view);
         target.buffer.unmap();
         if is_complete { Ok(()) } else { Err(self.gpu.lose("it did not finish a step")) }
     }
 
     fn encode(&mut self, dispatches: &[Dispatch]) -> wgpu::CommandEncoder {
+        self.submissions = self.submissions.wrapping_add(1);
         let (gpu, [table, values, operands, _]) = (&self.gpu, &self.buffers);
         let buffers = [&table.buffer, &self.constants, &values.buffer, &operands.buffer];
         let group = self.group.get_or_insert_with(|| gpu.bind(&gpu.0.layouts.workspace, &buffers));
         let mut encoder = gpu.0.device.create_command_encoder(&Default::default());
         let mut pass = encoder.begin_compute_pass(&Default::default());
         pass.set_bind_group(0, &*group, &[]);
-        for Dispatch { kernel, binding, grid, settings, .. } in dispatches {
+        for Dispatch { kernel, binding, grid, settings, .. } in dispatches.iter().chain([&TALLY]) {
             pass.set_pipeline(&gpu.pipeline(*kernel));
             pass.set_bind_group(1, binding.as_ref().unwrap_or(&self.no_cache), &[]);
             let along = |axis: usize| (0..grid[axis]).step_by(GRID_SIDE);
@@ -230,7 +236,18 @@ impl Workspace {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kernels::Kernel;
+
+    #[test]
+    fn an_earlier_submission_that_never_ran_fails_the_step() {
+        let Some(shared) = crate::for_tests() else { return };
+        let gpu = Gpu::open(shared.info().index, Default::default()).unwrap();
+        let mut workspace = Workspace::new(&gpu, &gpu.storage(0).unwrap()).unwrap();
+        workspace.submit(&[]).unwrap();
+        workspace.run(&[], &[], &mut []).unwrap();
+        drop(workspace.encode(&[]));
+        let error = workspace.run(&[], &[], &mut []).unwrap_err();
+        assert!(error.to_string().ends_with("it did not finish a step"), "{error}");
+    }
 
     #[test]
     fn only_heavy_steps_take_several_submissions() {

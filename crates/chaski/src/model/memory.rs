@@ -78,6 +78,20 @@ impl Model {
         spare.map(|bytes| bytes / workers).collect()
     }
 
+    /// What a workload takes of each device's spare memory. Integrated GPUs draw on the CPU's as well.
+    fn claims(&self, workload: &Workload) -> Vec<MemoryUse> {
+        let (info, shares) = (self.info(), &self.info().layout().shares);
+        let mut claims = info.estimates(workload);
+        if shares[0].gpu.is_none() && info.options().memory.is_none() {
+            let in_system_memory = shares
+                .iter()
+                .zip(&claims)
+                .filter(|(share, _)| share.device().is_none_or(|gpu| gpu.shares_memory()));
+            claims[0] = in_system_memory.map(|(_, &claim)| claim).sum();
+        }
+        claims
+    }
+
     /// The context to use: the one asked for if it fits in `spare`, or else the trained length,
     /// halved until it fits with room left over.
     pub(crate) fn fit_context(
@@ -87,7 +101,7 @@ impl Model {
         spare: &[usize],
     ) -> Result<usize> {
         let info = self.info();
-        let needs = |context| info.estimates(&Workload { context, ..shape });
+        let needs = |context| self.claims(&Workload { context, ..shape });
         require!(shape.batch > 0, "the batch must hold at least 1 token");
         let trained = info.description().trained_context;
         let context = asked.or(info.options().context).unwrap_or_else(|| {
@@ -118,12 +132,11 @@ impl Model {
     /// The bytes of cache that fill three quarters of `spare` on the device that runs out first, or
     /// else those that `least` takes.
     pub(crate) fn cache_allowance(&self, least: &Workload, spare: &[usize]) -> usize {
-        let caches: Vec<_> = self.info().estimates(least).iter().map(|needs| needs.cache as u128).collect();
-        let total: u128 = caches.iter().sum();
-        let allowed = caches
+        let (total, claims) = (self.info().estimate(least).cache as u128, self.claims(least));
+        let allowed = claims
             .iter()
             .zip(spare)
-            .filter_map(|(&own, spare)| ((spare / 4 * 3) as u128 * total).checked_div(own));
+            .filter_map(|(own, spare)| ((spare / 4 * 3) as u128 * total).checked_div(own.cache as u128));
         usize::try_from(allowed.min().unwrap_or(0).max(total)).unwrap_or(usize::MAX)
     }
 }

@@ -215,6 +215,20 @@ fn as_many_layers_as_fit_go_to_the_gpu() {
 }
 
 #[test]
+fn the_cpu_and_a_gpu_that_shares_its_memory_must_fit_in_it_together() {
+    let Some(gpu) = for_tests() else { return };
+    let (model, context) = (info("llama", last_layer(&gpu)).load().unwrap(), 1 << 40);
+    let is_shared = matches!(chaski::devices()[0].kind, DeviceKind::Integrated | DeviceKind::Software);
+    let options = ContextOptions { context: Some(context), ..ContextOptions::default() };
+    let estimates =
+        model.info().estimate_by_device(&Workload { batch: options.batch, ..Workload::new(context) });
+    let in_system_memory = estimates.iter().filter(|each| each.gpu.is_none() || is_shared);
+    let expected: usize = in_system_memory.map(|each| each.bytes.cache + each.bytes.compute).sum();
+    let refusal = Context::with_options(&model, options).err();
+    assert!(matches!(refusal, Some(Error::DoesNotFit { needed, .. }) if needed == expected), "{refusal:?}");
+}
+
+#[test]
 fn a_layer_that_the_gpu_cannot_run_goes_to_the_cpu() {
     let Some(gpu) = for_tests() else { return };
     // Two of its three layers then have a longer convolution than the kernels take.

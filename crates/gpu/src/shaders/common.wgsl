@@ -4,8 +4,6 @@
 @group(0) @binding(0) var<storage, read> table: array<u32>;
 // The model's vectors, codebooks and descriptions of matrices.
 @group(0) @binding(1) var<storage, read> constants: array<u32>;
-// The nodes' rows, and then scratch.
-@group(0) @binding(2) var<storage, read_write> values: array<f32>;
 // Rows in the form that products read.
 @group(0) @binding(3) var<storage, read_write> operands: array<vec4u>;
 

@@ -47,8 +47,11 @@ fn prepare(op: Prepare) {
 
 // Rounds to the nearest first, since packing may cut off. What is too large becomes the largest.
 fn four_halves(numbers: vec4f) -> vec2u {
-    let bits = bitcast<vec4u>(select(numbers, sign(numbers) * 65504.0, abs(numbers) > vec4(65504.0)));
-    let rounded = bitcast<vec4f>((bits + 0xfffu + ((bits >> vec4(13u)) & vec4(1u))) & vec4(0xffffe000u));
+    let signs = bitcast<vec4u>(numbers) & vec4(0x80000000u);
+    let sizes = bitcast<vec4u>(numbers) ^ signs;
+    // NVIDIA's NaN has every bit of its fraction set, and rounding that would give zero.
+    let bits = select(min(sizes, vec4(0x477fe000u)), vec4(0x7fc00000u), sizes > vec4(0x7f800000u));
+    let rounded = bitcast<vec4f>(signs | ((bits + 0xfffu + ((bits >> vec4(13u)) & vec4(1u))) & vec4(0xffffe000u)));
     return vec2(pack2x16float(rounded.xy), pack2x16float(rounded.zw));
 }
 

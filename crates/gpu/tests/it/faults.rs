@@ -87,6 +87,22 @@ fn memory_that_pages_gave_up_serves_states_and_the_other_pages_keep_their_bytes(
 }
 
 #[test]
+fn every_nan_is_still_one_in_the_cache() {
+    let Some(variant) = Variant::preferred() else { return };
+    let program = program(24, |builder, input| {
+        let layer = KvLayer { heads: 1, key_width: 8, value_width: 8, rope: None };
+        networks::attention(builder, input, layer, 1, Attention { scale: 1.0, ..Default::default() })
+    });
+    let nans = [0x7fff_ffff, 0xffff_ffff, 0x7fc0_0000, 0x7f80_0001].map(f32::from_bits);
+    let inputs = [&[0.0; 16][..], &nans, &[-1e9, f32::INFINITY, 1.0003, -1.0007]].concat();
+    // A lone token's result is its own value, as the cache holds it.
+    let found = results(variant.start(&program), &program, &inputs, true);
+    assert!(found[..4].iter().all(|x| x.is_nan()), "{found:?}");
+    assert_near(&found[4..6], &[-65504.0, 65504.0], 1e-6, "the largest");
+    assert_near(&found[6..], &[1.0, -1.0 - 1.0 / 1024.0], 1e-6, "the nearest");
+}
+
+#[test]
 fn a_missing_adapter_and_a_node_past_the_kernels_limits_are_named() {
     let count = chaski_gpu::adapters().len();
     assert_eq!(
