@@ -23,6 +23,11 @@ def write(code: str, mode: Literal["new", "append"] = "new") -> None:
     """Writes a file."""
 
 
+def test_an_id_that_the_model_lacks_is_refused(llama):
+    with pytest.raises(ValueError, match="1000000"):
+        llama.detokenize([10**6])
+
+
 def test_the_prompts_logprobs_and_the_next_token_are_those_of_transformers(llama):
     oracle = expected("llama")
     assert llama.tokenize(oracle["text"]) == oracle["tokens"]

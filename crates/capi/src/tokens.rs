@@ -3,7 +3,6 @@
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
-use chaski::sampling::SamplingError;
 use chaski::text::{Encode, Tokenizer};
 
 use crate::args::{Buffer, array, give, given, utf8};
@@ -30,12 +29,7 @@ pub struct ChaskiVocabulary {
 
 /// The model's tokenizer, if it has all of `tokens`.
 fn tokenizer_of<'a>(model: Option<&'a ChaskiModel>, tokens: &[u32]) -> Result<&'a Tokenizer> {
-    let model = &given(model, "model")?.0;
-    let vocabulary = model.tokenizer().vocab_size().max(model.info().description().vocabulary);
-    match tokens.iter().find(|&&token| token as usize >= vocabulary) {
-        Some(&token) => Err(SamplingError::UnknownToken { token, vocabulary }.into()),
-        None => Ok(model.tokenizer()),
-    }
+    Ok(given(model, "model")?.0.tokenizer_for(tokens)?)
 }
 
 /// Gives the size of a model's vocabulary, and its special tokens.

@@ -183,7 +183,7 @@ impl Engine {
     }
 
     fn detokenize(&self, py: Python<'_>, tokens: Vec<u32>) -> PyResult<String> {
-        self.with(py, |engine| Ok(engine.model().tokenizer().decode(&tokens)))
+        self.with(py, |engine| Ok(engine.model().tokenizer_for(&tokens)?.decode(&tokens)))
     }
 
     fn lora(&self, py: Python<'_>, path: PathBuf) -> PyResult<Adapter> {

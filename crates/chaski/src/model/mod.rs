@@ -19,6 +19,7 @@ use self::memory::Resident;
 pub(crate) use self::memory::free_memory;
 use crate::device::{Holding, ThreadPool, Weights};
 use crate::error::require;
+use crate::sampling::SamplingError;
 use crate::{Offload, Result, Sampler, Sampling, system};
 
 /// How a model is opened and loaded.
@@ -134,6 +135,15 @@ impl Model {
     /// Its tokenizer.
     pub fn tokenizer(&self) -> &Tokenizer {
         &self.0.tokenizer
+    }
+
+    /// The same, for reading ids that come from outside. One that the model lacks is an error.
+    pub fn tokenizer_for(&self, tokens: &[u32]) -> Result<&Tokenizer> {
+        let vocabulary = self.tokenizer().vocab_size().max(self.info().description().vocabulary);
+        match tokens.iter().find(|&&token| token as usize >= vocabulary) {
+            Some(&token) => Err(SamplingError::UnknownToken { token, vocabulary }.into()),
+            None => Ok(self.tokenizer()),
+        }
     }
 
     /// Its chat template, or the one that replaced it.
