@@ -1,7 +1,12 @@
+import signal
+
 import chaski
 import pytest
 import reciter
 from support import twin
+
+# A shell's background job starts with Ctrl-C ignored, and so would its children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

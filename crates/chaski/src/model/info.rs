@@ -10,9 +10,10 @@ use chaski_program::{Lookup, MemoryUse, Op, Program, Retention, Role};
 use chaski_text::{ChatTemplate, Tokenizer};
 
 use super::head::{self, Head};
+use super::trial;
 use crate::device::{Layout, least_memory};
 use crate::error::require;
-use crate::{DeviceInfo, DeviceMemory, Error, Model, ModelOptions, Result, Workload};
+use crate::{DeviceInfo, DeviceMemory, Devices, Error, Model, ModelOptions, Offload, Result, Workload};
 
 /// Measured with the `peak_memory` example, on vocabularies of 49,000 to 262,000 tokens.
 const PROGRAM_BYTES: usize = 10 << 20;
@@ -90,7 +91,20 @@ impl ModelInfo {
     /// Loads the tokenizer and the weights, after checking that they can fit in memory.
     pub fn load(&self) -> Result<Model> {
         // What is free on the GPUs may have changed since an estimate.
-        Model::from_info(Self { layout: Arc::new(Layout::plan(self)?.into()), ..self.clone() })
+        let planned = Self { layout: Arc::new(Layout::plan(self)?.into()), ..self.clone() };
+        let offload = &self.options.offload;
+        let is_unasked = matches!(offload.devices, Devices::Auto) && offload.layers.is_none();
+        if is_unasked && planned.gpu_layers() > 0 {
+            trial::load_or_leave_gpus(planned)
+        } else {
+            Model::from_info(planned)
+        }
+    }
+
+    pub(super) fn on_cpu(mut self) -> Self {
+        self.options.offload = Offload { devices: Devices::Cpu, ..Offload::default() };
+        self.layout = Arc::default();
+        self
     }
 
     pub(crate) fn chat_template(&self, tokenizer: &Tokenizer) -> Result<Option<ChatTemplate>> {

@@ -3,6 +3,7 @@
 mod head;
 mod info;
 mod memory;
+mod trial;
 
 use std::fmt;
 use std::path::Path;
