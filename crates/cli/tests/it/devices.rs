@@ -5,9 +5,6 @@ use serde_json::json;
 
 use crate::support::{Run, chaski, twin};
 
-/// Vulkan's loader then finds no driver.
-const NO_DRIVER: (&str, &str) = ("VK_DRIVER_FILES", "/nonexistent.json");
-
 #[test]
 fn devices_lists_each_gpu_or_those_that_fit() {
     let Some(gpu) = for_tests() else { return };
@@ -24,7 +21,8 @@ fn devices_lists_each_gpu_or_those_that_fit() {
 fn without_a_driver_layers_stay_on_the_cpu_and_a_named_device_is_refused() {
     let (model, bare) = (twin("llama"), |words: &[&str]| {
         let mut command = chaski(words);
-        command.envs([NO_DRIVER]).env_remove("CHASKI_DEVICE");
+        // Vulkan's loader then finds no driver.
+        command.env("VK_DRIVER_FILES", "/nonexistent.json").env_remove("CHASKI_DEVICE");
         command
     });
     assert_eq!(bare(&["devices", "--json"]).json(""), json!([]));
