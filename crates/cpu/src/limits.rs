@@ -35,15 +35,15 @@ impl Limits {
         let (items, lanes) = (128 * pool.threads(), isa.lanes());
         let macs = (items * ROUNDS * CHAINS * lanes) as f64;
         let float_rate =
-            |bf16| macs / best_seconds(pool, items, |_| with_simd!(isa, |simd| floats(simd, isa, bf16)));
-        let float_macs_per_second = float_rate(false);
+            |isa: Isa| macs / best_seconds(pool, items, |_| with_simd!(isa, |simd| floats(simd, isa)));
+        let float_macs_per_second = float_rate(isa.in_f32());
         Self {
             read_bytes_per_second: read_rate(isa, pool),
             int8_macs_per_second: 4.0 * macs
                 / best_seconds(pool, items, |_| with_simd!(isa, |simd| bytes(simd))),
             float_macs_per_second,
             bf16_macs_per_second: if isa.rounds_to_bf16() {
-                2.0 * float_rate(true)
+                2.0 * float_rate(isa)
             } else {
                 float_macs_per_second
             },
@@ -105,9 +105,9 @@ fn bytes<I: Simd>(simd: I) {
 }
 
 #[inline(always)]
-fn floats<I: Simd>(simd: I, isa: Isa, bf16: bool) {
+fn floats<I: Simd>(simd: I, isa: Isa) {
     let (mut sums, factor) = black_box(([simd.splat(1.0); CHAINS], simd.splat(0.5)));
-    let bf16 = bf16 && isa.rounds_to_bf16();
+    let bf16 = isa.rounds_to_bf16();
     for _ in 0..ROUNDS {
         for sum in &mut sums {
             *sum = if bf16 {

@@ -82,7 +82,7 @@ fn enough_logits<'a>(
             (Task::Embed(_), _) => return None,
         }
     }
-    let among = model.tokenizer().vocab_size().min(model.info().logit_width());
+    let among = model.choosable_tokens();
     (1..=Top::MAX.min(among)).contains(&count).then_some(Top { count, among })
 }
 

@@ -197,6 +197,11 @@ impl Model {
         self.0.load_time
     }
 
+    /// How many of the first ids have both a text and a logit.
+    pub(crate) fn choosable_tokens(&self) -> usize {
+        self.tokenizer().vocab_size().min(self.info().logit_width())
+    }
+
     pub(crate) fn weights(&self) -> &[Weights] {
         &self.0.weights
     }

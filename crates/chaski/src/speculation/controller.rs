@@ -231,8 +231,7 @@ impl Round<'_> {
             let seconds = began.elapsed().as_secs_f32();
             source.allowance -= if pays { 0.0 } else { seconds };
             let is_sound = |guess: &Guess| {
-                (0.0..=1.0).contains(&guess.confidence)
-                    && (guess.token as usize) < model.tokenizer().vocab_size().min(model.info().logit_width())
+                (0.0..=1.0).contains(&guess.confidence) && (guess.token as usize) < model.choosable_tokens()
             };
             let Some(guess) = guess.filter(is_sound) else { continue };
             source.trust.note_time(seconds);
